@@ -1,0 +1,1 @@
+"""Getting a job onto a cluster. This package may import `containers` and `parallel`; neither imports it."""

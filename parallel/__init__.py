@@ -1,0 +1,25 @@
+"""Where work runs: threads, local processes or a Ray cluster. This package knows arrays and callables, not models."""
+
+from parallel.engine import Engine, Residents, Site, Task
+from parallel.errors import CapacityError, WorkerError
+from parallel.pool import Pool
+from parallel.processes import Processes
+from parallel.ray_engine import Ray
+from parallel.shipping import Shipped
+from parallel.threads import Serial, Threads, default_engine
+
+__all__ = [
+    "CapacityError",
+    "Engine",
+    "Pool",
+    "Processes",
+    "Ray",
+    "Residents",
+    "Serial",
+    "Shipped",
+    "Site",
+    "Task",
+    "Threads",
+    "WorkerError",
+    "default_engine",
+]

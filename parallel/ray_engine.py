@@ -1,0 +1,190 @@
+"""The engine for a Ray cluster. Ray is imported when the first one is made."""
+
+import contextlib
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from parallel.arrays import Form, pack, unpack
+from parallel.cores import available_cores, checked_count
+from parallel.engine import Engine, Residents, Site, Task
+from parallel.errors import CapacityError, WorkerError, raise_first_failure
+from parallel.pool import Pool
+from parallel.ray_connection import CONNECTION
+from parallel.ray_worker import RayWorker, run_task
+from parallel.shipping import Shipped
+
+_PRIVATE_SHARE = 0.001  # of a CPU per worker: on the local machine the user's counts rule, as with processes
+
+
+class Ray(Engine):
+    """Run on a Ray cluster: the one at `address`, else the one that this process is in or RAY_ADDRESS names, else a
+    private one on loopback, which is stopped again.
+
+    There is one worker per node unless `workers` says otherwise. `threads`, `gpus` and `resources` are per worker.
+    They are reserved now; if that takes more than `timeout` seconds, `CapacityError` is raised.
+    """
+
+    message_nanoseconds = 1e6
+    bytes_per_nanosecond = 0.3
+
+    def __init__(
+        self,
+        address: str | None = None,
+        workers: int | None = None,
+        threads: int | None = None,
+        gpus: float = 0,
+        timeout: float = 60,
+        resources: Mapping[str, float] | None = None,
+    ) -> None:
+        super().__init__()
+        workers, threads = checked_count("workers", workers), checked_count("threads", threads)
+        self._timeout, self._is_closed = timeout, False
+        with contextlib.ExitStack() as undo:
+            is_private = undo.enter_context(CONNECTION.use(address))
+            self._extras = {name: amount for name, amount in {"GPU": gpus, **(resources or {})}.items() if amount}
+            capacities = _cpus_per_node(self._extras)
+            self.workers = workers or max(len(capacities), 1)
+            self.threads = threads or _fair_share(capacities, self.workers)
+            self._cpus = _PRIVATE_SHARE if is_private else self.threads
+            self._reservation = self._reserve(undo)
+            self._undo = undo.pop_all()
+        self.pool = Pool(min(available_cores(), self.workers * self.threads))
+
+    def _reserve(self, undo: contextlib.ExitStack) -> Any:
+        import ray
+
+        bundle = {"CPU": self._cpus, **self._extras}
+        reservation = ray.util.placement_group([bundle] * self.workers, "SPREAD")
+        undo.callback(lambda: ray.is_initialized() and ray.util.remove_placement_group(reservation))
+        if not reservation.wait(self._timeout):
+            total, free = ray.cluster_resources(), ray.available_resources()
+            asked = ", ".join(f"{amount * self.workers:g} {name}" for name, amount in bundle.items())
+            offered = ", ".join(f"{total.get(name, 0):g} {name} ({free.get(name, 0):g} free)" for name in bundle)
+            raise CapacityError(
+                f"{self.workers} workers of {self.threads} threads need {asked}, each worker on one node, but after"
+                f" {self._timeout:g} s the cluster has {offered}; ask for less, or raise timeout= if it can grow"
+            )
+        return reservation
+
+    def _on_worker(self, worker: int) -> dict[str, Any]:
+        from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+        if self._is_closed:
+            raise RuntimeError(f"{self!r} is closed")
+        return {"scheduling_strategy": PlacementGroupSchedulingStrategy(self._reservation, worker)}
+
+    def run(self, tasks: Sequence[Task]) -> None:
+        remote, references = _remote(run_task), []
+        for index, task in enumerate(tasks):
+            name = getattr(task.function, "name", "branchwise")
+            placed = remote.options(
+                name=name, num_cpus=self._cpus, max_retries=0, **self._on_worker(index % self.workers)
+            )
+            forms = list(map(Form.of, task.outputs))
+            references.append(placed.remote(task.function, self.threads, list(map(pack, task.inputs)), forms))
+        for task, results in zip(tasks, self._gather(references), strict=True):
+            for output, result in zip(task.outputs, results, strict=True):
+                output[...] = unpack(result)
+
+    def host(self, factory: Callable[[Site], object]) -> Residents:
+        # Actors take none of the reservation's CPUs, which they would hold for life, so tasks can run beside them.
+        actor = _remote(RayWorker)
+        actors = [
+            actor.options(num_cpus=0, max_concurrency=2, **self._on_worker(index)).remote(
+                index, self.workers, self.threads
+            )
+            for index in range(self.workers)
+        ]
+        return _RayResidents(actors, factory, self._gather)
+
+    def _gather(self, references: list[Any]) -> list[Any]:
+        """Wait for all, but not for a worker that is dead, or whose node is."""
+        import ray
+
+        replies, waiting = {}, references
+        while waiting:
+            ready, waiting = ray.wait(waiting, num_returns=len(waiting), timeout=0.5)
+            for reference in ready:
+                try:
+                    replies[reference] = ray.get(reference)
+                except ray.exceptions.RayTaskError:
+                    raise
+                except ray.exceptions.RayError as error:
+                    worker = references.index(reference) % self.workers
+                    raise WorkerError(f"worker {worker} was lost: {str(error).splitlines()[0]}") from error
+            is_displaced = not ready and ray.util.placement_group_table(self._reservation)["state"] != "CREATED"
+            if is_displaced and not self._reservation.wait(self._timeout):
+                raise WorkerError(f"a worker's node was lost, and none took its place within {self._timeout:g} s")
+        raise_first_failure(ordered := [replies[reference] for reference in references])
+        return ordered
+
+    def _free_workers(self) -> None:
+        self._is_closed = True
+        self._undo.close()
+
+
+@functools.cache
+def _remote(definition: Any) -> Any:
+    import ray
+
+    return ray.remote(definition)
+
+
+def _cpus_per_node(extras: Mapping[str, float]) -> list[float]:
+    """For each node that could hold a worker."""
+    import ray
+
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [
+        node["CPU"]
+        for node in nodes
+        if all(node.get(name, 0) >= amount for name, amount in {"CPU": 1, **extras}.items())
+    ]
+
+
+def _fair_share(capacities: list[float], workers: int) -> int:
+    """The most threads that each of `workers` equal workers can have."""
+    options = range(int(max(capacities, default=1)), 0, -1)
+    return next((threads for threads in options if sum(cpus // threads for cpus in capacities) >= workers), 1)
+
+
+class _RayResidents(Residents):
+    def __init__(
+        self, actors: list[Any], factory: Callable[[Site], object], gather: Callable[[list[Any]], list[Any]]
+    ) -> None:
+        self._actors, self._gather = actors, gather
+        self._calls, self._lock = itertools.count(1), threading.Lock()
+        self._interrupted: list[Any] = []
+        shipped = Shipped(factory, "the resident")
+        self._wait([actor.start.remote(actors, shipped) for actor in actors])
+
+    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        with self._lock:
+            if not self._actors:
+                raise WorkerError("the Ray workers are gone")
+            if self._interrupted:
+                self._wait(self._interrupted)
+            call = next(self._calls)
+            return self._wait(
+                [actor.call.remote(call, method, own) for actor, own in zip(self._actors, arguments, strict=True)]
+            )
+
+    def _wait(self, references: list[Any]) -> list[Any]:
+        self._interrupted = []
+        try:
+            return self._gather(references)
+        except WorkerError:
+            self.close()  # the others may be waiting for the lost one
+            raise
+        except KeyboardInterrupt:
+            self._interrupted = references
+            raise
+
+    def close(self) -> None:
+        import ray
+
+        while self._actors and ray.is_initialized():
+            ray.kill(self._actors.pop())

@@ -1,0 +1,118 @@
+"""Memory that processes on one machine share.
+
+A block is an anonymous file, passed as a descriptor. It has no name and no place in /dev/shm, so it cannot outlive
+the processes that use it, however they end, and a small /dev/shm does not limit it.
+"""
+
+import ctypes
+import mmap
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+
+from parallel.arrays import Array
+
+_OPEN_BLOCKS = 64
+_IDLE_BYTES = 512 << 20
+
+# Python's mmap keeps a descriptor open for each mapping, of which a caller who keeps many results would run out.
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+_libc.munmap.argtypes = [ctypes.c_ssize_t, ctypes.c_size_t]
+
+
+class Block:
+    def __init__(self, descriptor: int, size: int) -> None:
+        self.size, self.address = (
+            size,
+            _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor, 0),
+        )
+        if self.address == -1:
+            raise MemoryError(f"could not map {size} bytes of shared memory: {os.strerror(ctypes.get_errno())}")
+        weakref.finalize(self, _libc.munmap, self.address, size).atexit = False
+
+
+class _Lease:
+    """The base of all arrays in a block. The block is free again when this is gone."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (block.size,),
+            "data": (block.address, False),
+        }
+
+
+class Heap:
+    """The blocks that this process makes. Recent ones stay open and are reused, since fresh pages are slow."""
+
+    def __init__(self) -> None:
+        self._open: OrderedDict[Block, tuple[int, weakref.ref[_Lease]]] = OrderedDict()
+        self.lock = threading.RLock()  # hold it to keep the descriptors from `locate` open
+        weakref.finalize(self, _close_blocks, self._open)
+
+    def allocate(self, nbytes: int) -> Array:
+        with self.lock:
+            idle = [block for block, (_, lease) in self._open.items() if lease() is None]
+            fitting = [block for block in idle if nbytes <= block.size <= 2 * nbytes + mmap.PAGESIZE]
+            if fitting:
+                descriptor, _ = self._open.pop(block := fitting[-1])
+            else:
+                while idle and (sum(block.size for block in idle) > _IDLE_BYTES or len(self._open) >= _OPEN_BLOCKS):
+                    os.close(self._open.pop(idle.pop(0))[0])
+                if len(self._open) >= _OPEN_BLOCKS:  # its arrays stay good, as private memory
+                    os.close(self._open.popitem(last=False)[1][0])
+                descriptor, size = os.memfd_create("branchwise"), max(nbytes, mmap.PAGESIZE)
+                os.ftruncate(descriptor, size)
+                block = Block(descriptor, size)
+            self._open[block] = descriptor, weakref.ref(lease := _Lease(block))
+            return np.asarray(lease)[:nbytes]
+
+    def locate(self, array: Array) -> tuple[int, int] | None:
+        """The descriptor of the block that `array` lies in, and its offset there, if it can be shared."""
+        base: Any = array
+        while isinstance(base, np.ndarray):
+            base = base.base
+        with self.lock:
+            if not isinstance(base, _Lease) or base.block not in self._open:
+                return None
+            self._open.move_to_end(base.block)
+            return self._open[base.block][0], array.ctypes.data - base.block.address
+
+    def close(self) -> None:
+        with self.lock:
+            _close_blocks(self._open)
+
+
+def _close_blocks(blocks: "OrderedDict[Block, tuple[int, weakref.ref[_Lease]]]") -> None:
+    while blocks:
+        os.close(blocks.popitem()[1][0])
+
+
+class Mappings:
+    """The blocks that other processes have sent to this one. Recent ones stay mapped."""
+
+    def __init__(self) -> None:
+        self._memory: OrderedDict[int, Array] = OrderedDict()
+        self._bytes = 0
+
+    def attach(self, descriptor: int) -> Array:
+        """The block's bytes. Closes the descriptor."""
+        try:
+            status = os.fstat(descriptor)
+            if status.st_ino not in self._memory:
+                while self._memory and (self._bytes > _IDLE_BYTES or len(self._memory) > 4 * _OPEN_BLOCKS):
+                    self._bytes -= self._memory.popitem(last=False)[1].size
+                self._memory[status.st_ino] = np.asarray(_Lease(Block(descriptor, status.st_size)))
+                self._bytes += status.st_size
+            self._memory.move_to_end(status.st_ino)
+            return self._memory[status.st_ino]
+        finally:
+            os.close(descriptor)
