@@ -1,0 +1,1 @@
+"""The one representation of every model: a flat list of nodes over values."""

@@ -1,0 +1,59 @@
+"""What flows along a graph's edges."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+INT64 = np.dtype(np.int64)
+KERNEL_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+class Spec(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+
+TOKEN = Spec((0,), np.dtype(np.uint8))  # carries no data, only the fact that its producer has run
+OPAQUE = Spec((), np.dtype(object))  # one Python object, which never leaves its process
+
+
+class Value:
+    """An array that a graph will compute. Values are equal only to themselves, and do not know their producer."""
+
+    __slots__ = ("dtype", "shape")
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.shape, self.dtype = shape, dtype
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.shape, self.dtype)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

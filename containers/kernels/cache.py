@@ -1,0 +1,54 @@
+"""Machine code on disk, so that a kernel is compiled once per machine and not once per process.
+
+numba's own cache misses edits to a helper in another file, and its index is not safe between processes that start
+together. Here the folder is named by a hash of every kernel source, and each file appears whole or not at all.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numba
+import platformdirs
+
+from containers.kernels import machine
+
+
+class MachineCode(NamedTuple):
+    needs: list[str]  # the symbols of the routines that it calls
+    object_file: bytes
+
+
+@functools.cache
+def _folder() -> Path:
+    digest = hashlib.sha256(f"{numba.__version__} {machine.CPU} {machine.FEATURES}".encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    root = os.environ.get("BRANCHWISE_CACHE") or platformdirs.user_cache_dir("branchwise")
+    return Path(root, "kernels", digest.hexdigest()[:20])
+
+
+def read(symbol: str) -> MachineCode | None:
+    try:
+        stored = (_folder() / symbol).read_bytes()
+    except OSError:
+        return None
+    checksum, body = stored[:32], stored[32:]
+    if hashlib.sha256(body).digest() != checksum:
+        return None
+    needs, _, object_file = body.partition(b"\n")
+    return MachineCode(needs.decode().split(), object_file)
+
+
+def write(symbol: str, code: MachineCode) -> None:
+    """Keep `code` if the folder can be written; otherwise the next process compiles it again."""
+    body = " ".join(code.needs).encode() + b"\n" + code.object_file
+    with contextlib.suppress(OSError):
+        _folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=_folder(), delete=False) as draft:
+            draft.write(hashlib.sha256(body).digest() + body)
+        os.replace(draft.name, _folder() / symbol)

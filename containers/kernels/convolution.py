@@ -1,0 +1,139 @@
+"""Convolutions of any stride, dilation and groups, as products on channels-last images.
+
+Windows are gathered a strip at a time, so that they are still in cache when the product reads them.
+"""
+
+from containers.kernels.compiler import Work, kernel
+from containers.kernels.copy import copy_matrix
+from containers.kernels.filters import Groups, group_panels
+from containers.kernels.finish import Finish, finish_at, instalment, no_finish
+from containers.kernels.grid import Grid, block_of
+from containers.kernels.matmul import STRIP, multiply, pack, panels_at
+from containers.kernels.pointers import Matrix, Pointer, Strided, at, pointer_like
+from containers.kernels.staging import helper
+from containers.kernels.sums import clear
+from containers.kernels.windows import Images, Sweep, from_channel, gather
+
+
+@helper
+def _is_pointwise(sweep: Sweep) -> bool:
+    return sweep.size == 1 and sweep.stride == 1 and sweep.padding == 0
+
+
+@kernel
+def convolve(
+    work: Work,
+    x: Images,
+    down: Sweep,
+    across: Sweep,
+    packed: Pointer,
+    groups: Groups,
+    y: Matrix,
+    pixels: Grid,
+    columns: Grid,
+    pitch: int,
+    finish: Finish,
+) -> None:
+    """An item is a strip of output pixels, a group and a block of its outputs. Scratch: a strip of that pitch."""
+    taps, strip = down.size * across.size, pointer_like(packed, work.scratch)
+    in_place = _is_pointwise(down) and _is_pointwise(across) and not x.normalizer.table.data
+    for item in range(work.start, work.stop):
+        column, width = block_of(columns, item)
+        group = item // columns.blocks % groups.number
+        first, count = block_of(pixels, item // (columns.blocks * groups.number))
+        source = from_channel(x, group * groups.inputs)
+        windows = at(source.pixels, first, 0) if in_place else Matrix(strip, pitch)
+        if not in_place and (column == 0 or item == work.start):
+            gather(source, down, across, first, count, groups.inputs, windows, groups.inputs)
+        filters, channel = group_panels(packed, groups, taps, group, 0, column), group * groups.outputs + column
+        result, ending = at(y, first, channel), finish_at(finish, first, channel)
+        multiply(Strided(windows.data, windows.pitch, 1), filters, result, count, width, taps * groups.inputs, ending)
+
+
+@kernel
+def filter_gradient(
+    work: Work,
+    x: Images,
+    down: Sweep,
+    across: Sweep,
+    dy: Matrix,
+    groups: Groups,
+    shares: Matrix,
+    pixels: Grid,
+    columns: Grid,
+    batch: int,
+    pitch: int,
+) -> None:
+    """An item is a share of the pixels, a group and a block of its outputs; it sums `batch` pixels at a time.
+
+    `shares` gets one matrix per share and group. Scratch: `batch` windows of that pitch, and their gradients.
+    """
+    rows, windows = down.size * across.size * groups.inputs, Matrix(pointer_like(dy.data, work.scratch), pitch)
+    for item in range(work.start, work.stop):
+        column, width = block_of(columns, item)
+        group = item // columns.blocks % groups.number
+        first, length = block_of(pixels, item // (columns.blocks * groups.number))
+        total = at(shares, item // columns.blocks * rows, column)
+        for done in range(0, max(length, 1), batch):
+            count = min(batch, length - done)
+            gather(
+                from_channel(x, group * groups.inputs),
+                down,
+                across,
+                first + done,
+                count,
+                groups.inputs,
+                windows,
+                groups.inputs,
+            )
+            slopes = panels_at(windows.data + batch * pitch, count, width)
+            pack(Strided(at(dy, first + done, group * groups.outputs + column).data, dy.pitch, 1), slopes, count, width)
+            for row in range(0, rows, STRIP):
+                part = at(total, row, 0)
+                ending = instalment(no_finish(dy.data), part, done == 0, False)
+                multiply(
+                    Strided(windows.data + row, 1, pitch), slopes, part, min(STRIP, rows - row), width, count, ending
+                )
+
+
+@kernel
+def spread(
+    work: Work, dy: Matrix, down: Sweep, across: Sweep, packed: Pointer, groups: Groups, dx: Images, addend: Matrix
+) -> None:
+    """The input gradient of a strided convolution, from filters packed with inputs and outputs exchanged.
+
+    An item is one row of one image of `dx`. Each tap that reaches it adds a product to every stride-th pixel.
+    """
+    channels = groups.number * groups.outputs
+    for item in range(work.start, work.stop):
+        image, y = divmod(item, dx.height)
+        line = at(dx.pixels, item * dx.width, 0)
+        if addend.data:
+            copy_matrix(Strided(at(addend, item * dx.width, 0).data, addend.pitch, 1), line, dx.width, channels)
+        else:
+            for x in range(dx.width):
+                clear(line.data + x * line.pitch, channels)
+        for tap_row in range(down.size):
+            row, misfit = divmod(y + down.padding - tap_row * down.dilation, down.stride)
+            if misfit or not 0 <= row < down.positions:
+                continue
+            for tap_column in range(across.size):
+                left = tap_column * across.dilation - across.padding
+                first = max(0, -(left // across.stride))
+                count = min(across.positions, (dx.width - 1 - left) // across.stride + 1) - first
+                for group in range(groups.number):
+                    source = at(dy, (image * down.positions + row) * across.positions + first, group * groups.inputs)
+                    reached = at(line, left + first * across.stride, group * groups.outputs)
+                    result = Matrix(reached.data, across.stride * line.pitch)
+                    tap = tap_row * across.size + tap_column
+                    filters = group_panels(packed, groups, down.size * across.size, group, tap, 0)
+                    ending = instalment(no_finish(packed), result, False, False)
+                    multiply(
+                        Strided(source.data, dy.pitch, 1),
+                        filters,
+                        result,
+                        max(count, 0),
+                        groups.outputs,
+                        groups.inputs,
+                        ending,
+                    )

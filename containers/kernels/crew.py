@@ -1,0 +1,136 @@
+"""The loop that threads run to work through a table of kernel calls together.
+
+A job is a list of phases, and a phase is one queue of tasks per lane. A thread empties its own lane, so that it
+meets the data that it touched last, then steals from the others, then waits for the phase to end. No helper is
+needed for progress: one that is asleep or late only costs its share of the speed.
+"""
+
+from typing import NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from containers.kernels.blocks import INT, llvm_call
+from containers.kernels.compiler import ENTRY
+from containers.kernels.machine import CACHE_LINE, IS_X86
+from containers.kernels.pointers import WORD, Pointer, pointer_like
+from containers.kernels.staging import Builder, Instruction, Operand, helper, primitive
+
+LINE = CACHE_LINE // 8  # counters that different threads write lie this many words apart
+
+# A task is a row of words.
+FUNCTION, ARGUMENTS, START, STOP, TASK_WORDS = range(5)
+# A job's counters: tasks done, the failed task plus one, then a row of cursors for each lane.
+DONE, FAILED, CURSORS = 0, LINE, 2 * LINE
+# The board is where helpers look for work: the posted job, a request to leave, and how many are inside a job.
+POSTED, DISMISSED, INSIDE, BOARD_WORDS = 0, 1, LINE, 2 * LINE
+
+_SPINS_PER_YIELD = 256
+_IDLE_SPINS = 1 << 16  # a millisecond or two: long enough to bridge the Python between two steps
+
+
+class Job(NamedTuple):
+    tasks: Pointer
+    bounds: Pointer  # queue `phase * lanes + lane` holds tasks `bounds[queue]` to `bounds[queue + 1]`
+    counters: Pointer
+    words: Pointer  # the arguments of all tasks
+    phases: int
+    lanes: int
+    scratch: int
+    scratch_bytes: int
+
+
+def counter_words(phases: int, lanes: int) -> int:
+    return CURSORS + lanes * (phases + LINE)
+
+
+@primitive(lambda *_: types.int64)
+def _fetch_add(builder: Builder, counter: Operand, amount: Operand) -> Instruction:
+    return builder.atomic_rmw("add", counter.value, amount.value, "seq_cst")
+
+
+@primitive(lambda *_: types.int64)
+def _read(builder: Builder, counter: Operand) -> Instruction:
+    return builder.load_atomic(counter.value, "seq_cst", 8)
+
+
+@primitive()
+def _write(builder: Builder, counter: Operand, value: Operand) -> None:
+    builder.atomic_rmw("xchg", counter.value, value.value, "seq_cst")
+
+
+@primitive()
+def _relax(builder: Builder, spins: Operand) -> None:
+    """One turn of a wait. Now and then it gives the core away, in case the awaited thread has none."""
+    if IS_X86:
+        llvm_call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+    with builder.if_then(cgutils.is_null(builder, builder.urem(spins.value, WORD(_SPINS_PER_YIELD)))):
+        llvm_call(builder, "sched_yield", INT)
+
+
+@primitive(lambda *_: types.int64)
+def _call(builder: Builder, function: Operand, words: Operand, *share: Operand) -> Instruction:
+    """Call a kernel with a `Work` made of `share`, and return whether it failed."""
+    failed = cgutils.alloca_once_value(builder, WORD(0))
+    fields = cgutils.pack_array(builder, [*(field.value for field in share), builder.ptrtoint(failed, WORD)])
+    work = builder.bitcast(cgutils.alloca_once_value(builder, fields), WORD.as_pointer())
+    builder.call(builder.inttoptr(function.value, ENTRY.as_pointer()), [work, words.value])
+    return builder.load(failed)
+
+
+@helper
+def _work_through(like: Pointer, address: int, lane: int) -> None:
+    fields = pointer_like(like, address)
+    tasks, bounds = pointer_like(like, fields[0]), pointer_like(like, fields[1])
+    counters, words = pointer_like(like, fields[2]), pointer_like(like, fields[3])
+    phases, lanes, scratch = fields[4], fields[5], fields[6] + lane * fields[7]
+    for phase in range(phases):
+        for turn in range(lanes):
+            owner = (lane + turn) % lanes
+            queue = bounds + (phase * lanes + owner)
+            cursor, done = counters + (CURSORS + owner * (phases + LINE) + phase), 0
+            while queue[0] + _read(cursor) < queue[1]:  # reading first leaves a drained lane's line with its owner
+                index = queue[0] + _fetch_add(cursor, 1)
+                if index >= queue[1]:
+                    break
+                task = tasks + index * TASK_WORDS
+                if not _read(counters + FAILED) and _call(
+                    task[FUNCTION], words + task[ARGUMENTS], task[START], task[STOP], scratch
+                ):
+                    _write(counters + FAILED, index + 1)
+                done += 1
+            if done:
+                _fetch_add(counters + DONE, done)
+        spins = 0
+        while _read(counters + DONE) < bounds[(phase + 1) * lanes]:
+            spins += 1
+            _relax(spins)
+
+
+def lead(board: Pointer, job: int, counters: Pointer, counter_count: int) -> None:
+    """Do the job at that address, with whoever is watching `board`. No helper is left inside it afterwards."""
+    for index in range(counter_count):
+        counters[index] = 0
+    _write(board + POSTED, job)
+    _work_through(board, job, 0)
+    _write(board + POSTED, 0)
+    spins = 0
+    while _read(board + INSIDE):
+        spins += 1
+        _relax(spins)
+
+
+def assist(board: Pointer, lane: int) -> None:
+    """Join the jobs that are posted on `board`, until none has come for a while."""
+    idle = 0
+    while idle < _IDLE_SPINS and not _read(board + DISMISSED):
+        idle += 1
+        if _read(board + POSTED):
+            _fetch_add(board + INSIDE, 1)
+            job = _read(board + POSTED)  # only now is the job sure to stay
+            if job:
+                _work_through(board, job, lane)
+            _fetch_add(board + INSIDE, -1)
+            idle = 1
+        _relax(idle)

@@ -1,0 +1,18 @@
+"""The processor that kernels are compiled for: the host, unless numba's NUMBA_CPU_* settings name another."""
+
+import llvmlite.binding as llvm
+from numba import config
+
+CPU: str = config.CPU_NAME or llvm.get_host_cpu_name()
+FEATURES: str = llvm.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+IS_X86: bool = llvm.get_process_triple().startswith("x86")
+
+_available = FEATURES.split(",")
+HAS_MASK_REGISTERS = "+avx512f" in _available
+VECTOR_BYTES = 64 if HAS_MASK_REGISTERS else 32 if "+avx" in _available else 16
+VECTOR_REGISTERS = 16 if IS_X86 and not HAS_MASK_REGISTERS else 32
+CACHE_LINE = 64
+
+# One core's rates, for the cost model. Only their order of magnitude matters.
+FLOPS_PER_NANOSECOND = 3.0 * VECTOR_BYTES
+BYTES_PER_NANOSECOND = 30.0

@@ -1,0 +1,114 @@
+"""Addresses: symbolic while a program is planned, real inside a kernel."""
+
+import operator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import models, register_model
+
+from containers.kernels.machine import VECTOR_BYTES
+from containers.kernels.staging import Builder, Instruction, NumbaType, Operand, define, helper, primitive, target
+
+WORD = ir.IntType(64)
+
+
+class Pointer:
+    """Element `offset` of a buffer that has no address yet. With no buffer it is null, which kernels test for."""
+
+    __slots__ = ("buffer", "dtype", "offset")
+
+    def __init__(self, dtype: np.dtype[Any], buffer: object = None, offset: int = 0) -> None:
+        self.dtype, self.buffer, self.offset = dtype, buffer, offset
+
+    def __add__(self, elements: int) -> "Pointer":
+        return Pointer(self.dtype, self.buffer, self.offset + elements)
+
+    def __bool__(self) -> bool:
+        return self.buffer is not None
+
+    if TYPE_CHECKING:  # only compiled code can follow a pointer
+
+        def __getitem__(self, index: int) -> Any: ...
+        def __setitem__(self, index: int, value: Any) -> None: ...
+
+
+class Matrix(NamedTuple):
+    """Contiguous rows that start `pitch` elements apart, as those of a narrowed result do."""
+
+    data: Pointer
+    pitch: int
+
+
+class Strided(NamedTuple):
+    """A matrix with any steps, so that a transpose costs nothing to describe."""
+
+    data: Pointer
+    row_step: int
+    column_step: int
+
+
+class PointerType(types.CPointer):  # type: ignore[misc]
+    """numba's pointer, with arithmetic and a truth value."""
+
+    def __init__(self, dtype: NumbaType) -> None:
+        super().__init__(dtype)
+        self.name = f"pointer({dtype})"
+
+
+register_model(PointerType)(models.PointerModel)
+define(
+    operator.add,
+    lambda builder, pointer, elements: builder.gep(pointer.value, [elements.value]),
+    lambda pointer, elements: pointer if isinstance(pointer, PointerType) and elements == types.int64 else None,
+    PointerType,
+    types.Integer,
+)
+for _test, _comparison in [(bool, "!="), (operator.not_, "==")]:
+    define(
+        _test,
+        lambda builder, pointer, how=_comparison: builder.icmp_unsigned(how, pointer.value, pointer.value.type(None)),
+        lambda *kinds: types.boolean if kinds and isinstance(kinds[0], PointerType) else None,
+        PointerType,
+    )
+
+
+def lanes_of(dtype: NumbaType) -> int:
+    return int(VECTOR_BYTES * 8 // dtype.bitwidth)
+
+
+@primitive(lambda pointer: types.int64)
+def lanes(builder: Builder, pointer: Operand) -> Instruction:
+    """How many of the pointer's elements fill a vector."""
+    return WORD(lanes_of(pointer.type.dtype))
+
+
+@primitive(lambda like, address: like)
+def pointer_like(builder: Builder, like: Operand, address: Operand) -> Instruction:
+    return builder.inttoptr(address.value, target().get_value_type(like.type))
+
+
+@helper
+def at(matrix: Matrix, row: int, column: int) -> Matrix:
+    """The part of `matrix` from that corner on. An absent matrix stays absent."""
+    return Matrix(matrix.data + (row * matrix.pitch + column), matrix.pitch) if matrix.data else matrix
+
+
+@helper
+def corner(matrix: Strided, row: int, column: int) -> Strided:
+    start = matrix.data + (row * matrix.row_step + column * matrix.column_step)
+    return Strided(start, matrix.row_step, matrix.column_step)
+
+
+@helper
+def padded(count: int, like: Pointer) -> int:
+    """`count` rounded up to whole vectors."""
+    width: int = lanes(like)
+    return (count + width - 1) & -width
+
+
+@primitive(lambda numbers: types.boolean)
+def is_single(builder: Builder, numbers: Operand) -> Instruction:
+    """Whether a pointer or block holds float32, known at compile time."""
+    return ir.IntType(1)(numbers.type.dtype.bitwidth == 32)

@@ -1,0 +1,86 @@
+"""Layers that users write in NumPy."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from containers.graph.stored import Parameter, Stored
+from containers.graph.structures import LEAF, Structure, as_numbers, flatten
+from containers.graph.values import Array, Spec, Value
+from containers.modules.component import Component
+from containers.modules.module import Module
+from containers.modules.plans import INFERENCE_KEY
+from containers.modules.tracing import Tracer
+from containers.ops.copy import Assign
+from containers.ops.custom import Context, Custom, UserCode
+
+
+class Layer(Module):
+    """Subclass this, with `Parameter` and `Buffer` attributes, and define `compute`.
+
+    `compute` runs on a copy of the layer, perhaps in another process, and perhaps again for the backward pass. So it
+    must depend only on its arguments and attributes, and keep what lasts in buffers.
+    """
+
+    samplewise = False  # whether rows are independent, so that a batch may be split
+
+    def compute(self, x: Any, context: Context) -> tuple[Any, Callable[[Any], Any]]:
+        """The output, and a function from its gradient to that of `x`. Arguments are read-only, and only lent."""
+        raise NotImplementedError(f"{type(self).__name__} must define compute(self, x, context)")
+
+    def lower(self, tracer: Tracer, x: Any) -> Any:
+        data, arguments = flatten((x,))
+        code, state = user_code(self, tracer, arguments)
+        structure, specs = self._declared(x, data, state) if self._declares_shape() else _probe(code, state, data)
+        inputs = [tracer.latest.get(stored) or tracer.read(stored) for stored in state]
+        _, *outputs = tracer.graph.apply(Custom(code, structure, specs), tracer.random_key, *inputs, *data)
+        for buffer in state[len(code.parameters) :]:
+            tracer.latest[buffer] = outputs.pop(0)
+            tracer.graph.apply(Assign(), tracer.read(buffer), tracer.latest[buffer], None)
+        return structure.build(outputs)
+
+    def _declares_shape(self) -> bool:
+        return type(self).output_shape is not Module.output_shape
+
+    def _declared(self, x: Any, data: list[Value], state: list[Stored]) -> tuple[Structure, tuple[Spec, ...]]:
+        """One array, whose dtype is that of the floats that go in, if any do."""
+        shape = self.output_shape(flatten(x)[1].build(value.shape for value in data))
+        dtypes = [value.dtype for value in data] + [stored.dtype for stored in state if isinstance(stored, Parameter)]
+        dtype = np.result_type(*([dtype for dtype in dtypes if dtype.kind == "f"] or dtypes))
+        return LEAF, (Spec(tuple(map(int, shape)), dtype),)
+
+
+def user_code(component: Component, tracer: Tracer, arguments: Structure) -> tuple[UserCode, list[Stored]]:
+    """`component` without its state, and that state: parameters first."""
+    state, bare = component.own_state(), copy.copy(component)
+    for name, value in vars(component).items():
+        members = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+        if isinstance(value, Component) or any(isinstance(member, Component | Stored) for member in members):
+            raise TypeError(
+                f"'{name}' would never be trained or saved: a layer's state must be Parameter and Buffer attributes"
+                " of its own, and modules are composed with containers"
+            )
+    vars(bare).update(dict.fromkeys(state))
+    parameters = tuple(name for name, stored in state.items() if isinstance(stored, Parameter))
+    buffers = tuple(name for name in state if name not in parameters)
+    code = UserCode(bare, parameters, buffers, arguments, tracer.training, tracer.salt)
+    return code, [state[name] for name in parameters + buffers]
+
+
+def _probe(code: UserCode, state: list[Stored], data: list[Value]) -> tuple[Structure, tuple[Spec, ...]]:
+    """Run the layer once to see what it gives. Floats between 0 and 1, and ids of 0, are in almost any domain."""
+    generator = np.random.default_rng(0)
+    arrays = [stored.storage().view() for stored in state]
+    arrays += [(generator.uniform(0.1, 0.9, x.shape) * x.is_float).astype(x.dtype) for x in data]
+    with np.errstate(all="ignore"):
+        leaves, structure = flatten(code.run(INFERENCE_KEY, *map(_read_only, arrays))[0])
+    results = [as_numbers(leaf, "the result of compute") for leaf in leaves]
+    return structure, tuple(Spec(result.shape, result.dtype) for result in results)
+
+
+def _read_only(array: Array) -> Array:
+    array = np.asarray(array)
+    array.flags.writeable = False
+    return array

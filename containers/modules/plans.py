@@ -1,0 +1,73 @@
+"""The programs that a module or loss keeps for calls outside a Trainer."""
+
+import itertools
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from containers.graph.graph import Graph
+from containers.graph.stored import Holder, Parameter
+from containers.graph.values import Array
+from containers.modules.component import Component, DesignWatch
+from containers.modules.randomness import current_seed, pass_key
+from containers.modules.tracing import Tracer
+from containers.runtime.cache import PlanCache
+from containers.runtime.frame import Host
+from containers.runtime.memory import Arenas
+from containers.runtime.program import Program
+from parallel import Engine
+
+INFERENCE_KEY = pass_key(0, 0)
+
+
+@dataclass
+class Plan:
+    program: Program
+
+
+SomePlan = TypeVar("SomePlan", bound=Plan)
+
+
+def compiled(graph: Graph, tracer: Tracer, engine: Engine) -> Program:
+    return Program(graph, {key: tracer.stored[key].storage() for key in graph.state}, engine.pool.threads)
+
+
+class Plans:
+    def __init__(self) -> None:
+        self._watch = DesignWatch()
+        self._cache: PlanCache[Plan] = PlanCache(lambda plan: len(plan.program.views))
+        self._arenas = Arenas()
+        self._seed, self._passes = current_seed(), itertools.count()
+        self.lock = threading.RLock()
+        self.holders: set[Holder] = set()
+        self.parameters: list[Parameter] = []
+
+    @staticmethod
+    def of(component: Component) -> "Plans":
+        """Those of `component`, less any that a change to it has outdated."""
+        plans: Plans = vars(component).get("_plans") or vars(component).setdefault("_plans", Plans())
+        with plans.lock:
+            if plans._watch.has_changed(component):
+                plans._cache.clear()
+                state = dict.fromkeys(component.named_state().values())
+                plans.holders = {stored.holder for stored in state if stored.holder}
+                plans.parameters = [stored for stored in state if isinstance(stored, Parameter)]
+        return plans
+
+    def get(self, engine: Engine, make: Callable[..., SomePlan], *arguments: Any, key: Hashable) -> SomePlan:
+        """The plan that `make(engine, *arguments)` gives, with the weights at home up to date for it."""
+        for holder in self.holders:
+            holder.refresh()
+        whole_key = (make, engine.is_remote, engine.pool.threads, key)
+        return cast(SomePlan, self._cache.get(whole_key, lambda: make(engine, *arguments)))
+
+    def host(self, engine: Engine) -> Host:
+        return Host(engine.pool, self._arenas, engine if engine.is_remote else None)
+
+    def next_key(self) -> Array:
+        """Training passes are numbered from the last `manual_seed`."""
+        with self.lock:
+            if self._seed is not current_seed():
+                self._seed, self._passes = current_seed(), itertools.count()
+            return pass_key(self._seed.number, next(self._passes))

@@ -1,0 +1,46 @@
+"""Seeds: for initial weights, and for the passes that are made outside a Trainer."""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from containers.graph.stored import Fill
+from containers.graph.values import Array, Shape
+from containers.ops.custom import salt_of
+
+
+class Seed:
+    def __init__(self, number: int | None = None) -> None:
+        self.number: Any = np.random.SeedSequence(number).entropy
+        self.draws = itertools.count()
+
+
+_current = Seed()
+
+
+def manual_seed(number: int) -> None:
+    """Make the modules that are built from now on, and the dropout masks of hand-written loops, repeatable."""
+    global _current
+    _current = Seed(number)
+
+
+def current_seed() -> Seed:
+    return _current
+
+
+def pass_key(seed: int, step: int) -> Array:
+    return np.array(salt_of(f"{seed}.{step}"), np.int64)
+
+
+def uniform_fill(bound: float) -> Fill:
+    """The key is drawn now, so the numbers do not depend on when, or where, they are first needed."""
+    return functools.partial(_uniform, (_current.number, next(_current.draws)), bound)
+
+
+def _uniform(key: tuple[int, int], bound: float, shape: Shape) -> Array:
+    numbers = np.random.default_rng(key).random(shape, np.float32)
+    numbers -= 0.5
+    numbers *= 2 * bound
+    return numbers

@@ -1,0 +1,126 @@
+"""Operations that move no data, because the memory plan lets their inputs and outputs share it."""
+
+import itertools
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from containers.graph.errors import ShapeError
+from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
+from containers.graph.values import Array, Shape, Spec, Value, resized
+from containers.graph.views import Layout, View
+from containers.ops.control import Zeros
+
+
+class Alias(Op):
+    writes = (Layout.ALIKE,)
+
+    def emit(self, code: Emitter, *views: View) -> None:
+        pass
+
+    def has_kernel(self, node: Node) -> bool:
+        return True
+
+    def cost(self, node: Node) -> float:
+        return 0
+
+
+class Window(Alias):
+    """Its outputs are views of its one input."""
+
+    @abstractmethod
+    def look(self, x: View) -> Sequence[View] | None:
+        """The outputs within `x`, or None if that takes a dense `x`."""
+
+    def look_back(self, y: View, x: Value) -> View | None:
+        """Where `x` must lie for the only output to be `y`, if anywhere."""
+        return None
+
+
+def _narrowed(whole: View, axis: int, sizes: Sequence[int]) -> list[View]:
+    starts = itertools.accumulate(sizes, initial=0)
+    return [whole.narrow(axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+@dataclass(frozen=True)
+class Join(Alias):
+    """Concatenation. The result is allocated once, and each input is computed straight into its slice."""
+
+    axis: int
+    labels: Sequence[str] = field(default=(), compare=False)  # what to call the inputs in an error
+
+    def infer(self, *parts: Value) -> list[Spec]:
+        first = parts[0]
+        for index, part in enumerate(parts):
+            if part.rank != first.rank or resized(part.shape, self.axis, 0) != resized(first.shape, self.axis, 0):
+                raise ShapeError(
+                    f"{self._label(index)} gives {part.shape} but {self._label(0)} gives {first.shape};"
+                    f" only axis {self.axis} may differ"
+                )
+        return [Spec(resized(first.shape, self.axis, sum(part.shape[self.axis] for part in parts)), first.dtype)]
+
+    def _label(self, index: int) -> str:
+        return self.labels[index] if self.labels else f"input {index}"
+
+    def compute(self, *parts: Array) -> list[Array]:
+        return [np.concatenate(parts, self.axis)]
+
+    def slices(self, result: View, parts: Sequence[Value]) -> list[View]:
+        return _narrowed(result, self.axis, [part.shape[self.axis] for part in parts])
+
+    def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
+        return graph.apply(Split(self.axis, tuple(part.shape[self.axis] for part in node.operands)), dy)
+
+
+@dataclass(frozen=True)
+class Split(Window):
+    axis: int
+    sizes: Shape
+
+    def infer(self, x: Value) -> list[Spec]:
+        return [Spec(resized(x.shape, self.axis, size), x.dtype) for size in self.sizes]
+
+    def compute(self, x: Array) -> list[Array]:
+        return np.split(x, np.cumsum(self.sizes[:-1], dtype=int), self.axis)
+
+    def look(self, x: View) -> list[View]:
+        return _narrowed(x, self.axis, self.sizes)
+
+    def gradient(self, graph: Graph, node: Node, *upstream: Value | None) -> Gradients:
+        parts = [dy or graph.add(Zeros(y.spec)) for dy, y in zip(upstream, node.outputs, strict=True)]
+        return [graph.add(Join(self.axis), *parts)]
+
+
+@dataclass(frozen=True)
+class Reshape(Window):
+    shape: Shape
+
+    def infer(self, x: Value) -> list[Spec]:
+        if math.prod(self.shape) != x.size:
+            raise ShapeError(f"cannot reshape {x.shape} to {self.shape}")
+        return [Spec(self.shape, x.dtype)]
+
+    def compute(self, x: Array) -> list[Array]:
+        return [x.reshape(self.shape)]
+
+    def look(self, x: View) -> list[View] | None:
+        y = x.reshape(self.shape)
+        return [y] if y else None
+
+    def look_back(self, y: View, x: Value) -> View | None:
+        return y.reshape(x.shape)
+
+    def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
+        return [graph.add(Reshape(node.operands[0].shape), dy)]
+
+
+def reshaped(graph: Graph, x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else graph.add(Reshape(shape), x)
+
+
+def unchanged(graph: Graph, x: Value) -> Value:
+    """`x` through a node of its own, so that even a branch that does nothing has something to run."""
+    return graph.add(Reshape(x.shape), x)

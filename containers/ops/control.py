@@ -1,0 +1,58 @@
+"""Operations that order a program, or start a value from nothing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from containers.graph.graph import Emitter, Node, Op
+from containers.graph.values import TOKEN, Array, Spec, Value
+from containers.graph.views import View
+
+
+@dataclass(frozen=True)
+class Zeros(Op):
+    spec: Spec
+
+    def infer(self) -> list[Spec]:
+        return [self.spec]
+
+    def compute(self) -> list[Array]:
+        return [np.zeros(*self.spec)]
+
+
+@dataclass(frozen=True)
+class After(Op):
+    """A token that exists once all inputs do."""
+
+    def infer(self, *inputs: Value) -> list[Spec]:
+        return [TOKEN]
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        return [np.empty(*TOKEN)]
+
+    def emit(self, code: Emitter, *views: View) -> None:
+        pass
+
+    def has_kernel(self, node: Node) -> bool:
+        return True
+
+    def cost(self, node: Node) -> float:
+        return 0
+
+
+@dataclass(frozen=True)
+class Pause(Op):
+    """Where a program returns to its caller, between the forward pass and the backward."""
+
+    ready: int  # how many of the graph's outputs belong before it
+
+    is_barrier = True
+
+    def infer(self) -> list[Spec]:
+        return []
+
+    def compute(self) -> list[Array]:
+        return []
+
+    def has_kernel(self, node: Node) -> bool:
+        return False

@@ -1,0 +1,182 @@
+"""Max and average pooling over the axes after the channels."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from containers.graph.errors import ShapeError
+from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
+from containers.graph.values import Array, DType, Shape, Spec, Value
+from containers.graph.views import Layout, View, matrix_of
+from containers.kernels import pooling as kernels
+from containers.kernels.grid import ceil_div
+from containers.kernels.pooling import Spans
+from containers.ops.finishing import UNFINISHED, Finishing
+
+
+class Windows(NamedTuple):
+    """What each output reads along one axis, and what an average of it divides by."""
+
+    inputs: int
+    ranges: tuple[range, ...]
+    divisors: Shape
+
+    @property
+    def reach(self) -> int:
+        return max(window.stop - window.start for window in self.ranges)
+
+
+@functools.lru_cache(maxsize=256)
+def sliding_windows(
+    inputs: int, size: int, stride: int, padding: int, dilation: int, ceil_mode: bool, count_padding: bool
+) -> Windows:
+    extent = dilation * (size - 1) + 1
+    room = inputs + 2 * padding - extent
+    count = (ceil_div(room, stride) if ceil_mode else room // stride) + 1
+    starts = [start for start in range(-padding, count * stride - padding, stride) if start < inputs]
+    ranges = tuple(range(max(start, start % dilation), min(start + extent, inputs), dilation) for start in starts)
+    if not ranges or not all(ranges):
+        raise ShapeError(f"a window of {extent} with padding {padding} does not fit an axis of {inputs}")
+    padded = (min(start + extent, inputs + padding) - start for start in starts)
+    return Windows(inputs, ranges, tuple(padded if count_padding else map(len, ranges)))
+
+
+def adaptive_windows(inputs: int, outputs: int) -> Windows:
+    if not inputs:
+        raise ShapeError("cannot pool an axis of size 0")
+    ranges = tuple(range(i * inputs // outputs, ceil_div((i + 1) * inputs, outputs)) for i in range(outputs))
+    return Windows(inputs, ranges, tuple(map(len, ranges)))
+
+
+def _pooled(axes: tuple[Windows, ...], x: Value | Array) -> Shape:
+    return (*x.shape[:2], *(len(axis.ranges) for axis in axes))
+
+
+def _each_window(axes: tuple[Windows, ...]) -> Iterator[tuple[Any, Any, Array, int]]:
+    """For each output position: its index, the inputs' index, each input's place in the window, and the divisor."""
+    for position in itertools.product(*(range(len(axis.ranges)) for axis in axes)):
+        ranges = [axis.ranges[index] for axis, index in zip(axes, position, strict=True)]
+        offsets = np.meshgrid(*(np.array(window) - window.start for window in ranges), indexing="ij")
+        places = np.asarray(np.ravel_multi_index(offsets, [axis.reach for axis in axes]))
+        divisor = math.prod(axis.divisors[index] for axis, index in zip(axes, position, strict=True))
+        yield (..., *position), (..., *(slice(w.start, w.stop, w.step) for w in ranges)), places, divisor
+
+
+def _winner_dtype(axes: tuple[Windows, ...]) -> DType:
+    return np.dtype(np.uint8 if math.prod(axis.reach for axis in axes) <= 256 else np.uint32)
+
+
+@functools.lru_cache(maxsize=256)
+def _tables(axis: Windows) -> tuple[Array, ...]:
+    first_reader, stop_reader = np.zeros((2, axis.inputs), np.int64)
+    for index, window in enumerate(axis.ranges):
+        stop_reader[window.start : window.stop] = index + 1
+    for index, window in reversed(list(enumerate(axis.ranges))):
+        first_reader[window.start : window.stop] = index
+    start, stop = (np.array([getattr(window, end) for window in axis.ranges]) for end in ("start", "stop"))
+    return start, stop, first_reader, stop_reader, 1 / np.array(axis.divisors)
+
+
+def _spans(code: Emitter, axes: tuple[Windows, ...]) -> tuple[Spans, Spans]:
+    def describe(axis: Windows) -> Spans:
+        start, stop, *rest = (code.constant(table).pointer for table in _tables(axis))
+        return Spans(axis.inputs, len(axis.ranges), start, stop, axis.ranges[0].step, axis.reach, *rest)
+
+    return describe(axes[0] if len(axes) == 2 else adaptive_windows(1, 1)), describe(axes[-1])
+
+
+def _visits(axes: tuple[Windows, ...], x: Value) -> int:
+    return math.prod(x.shape[:2]) * math.prod(sum(map(len, axis.ranges)) for axis in axes)
+
+
+@dataclass(frozen=True)
+class MaxPool(Op):
+    """The maxima, and for the gradient the place of each in its window: the first, or the last NaN."""
+
+    axes: tuple[Windows, ...]
+
+    reads = writes = (Layout.CHANNELS,)
+
+    def infer(self, x: Value) -> list[Spec]:
+        return [Spec(_pooled(self.axes, x), x.dtype), Spec(_pooled(self.axes, x), _winner_dtype(self.axes))]
+
+    def compute(self, x: Array) -> list[Array]:
+        y, winners = (np.empty(_pooled(self.axes, x), dtype) for dtype in (x.dtype, _winner_dtype(self.axes)))
+        for output, inputs, places, _ in _each_window(self.axes):
+            window = x[inputs].reshape(*x.shape[:2], places.size)
+            y[output], winners[output] = window.max(-1), places.ravel()[window.argmax(-1)]
+        return [y, winners]
+
+    def gradient(self, graph: Graph, node: Node, dy: Value, _: None) -> Gradients:
+        return [graph.add(PoolGradient(self.axes), dy, node.outputs[1], *UNFINISHED)]
+
+    def flops(self, node: Node) -> int:
+        return 8 * _visits(self.axes, node.outputs[0])
+
+    def emit(self, code: Emitter, x: View, y: View, winners: View) -> None:
+        down, across = _spans(code, self.axes)
+        code.call(
+            kernels.max_pool(x.matrix, down, across, y.matrix, winners.matrix, x.shape[1]), x.shape[0] * down.outputs
+        )
+
+
+@dataclass(frozen=True)
+class AveragePool(Op):
+    axes: tuple[Windows, ...]
+
+    reads = writes = (Layout.CHANNELS,)
+
+    def infer(self, x: Value) -> list[Spec]:
+        return [Spec(_pooled(self.axes, x), x.dtype)]
+
+    def compute(self, x: Array) -> list[Array]:
+        y = np.empty(_pooled(self.axes, x), x.dtype)
+        for output, inputs, _, divisor in _each_window(self.axes):
+            y[output] = x[inputs].sum(tuple(range(2, x.ndim))) / divisor
+        return [y]
+
+    def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
+        return [graph.add(PoolGradient(self.axes), dy, None, *UNFINISHED)]
+
+    def flops(self, node: Node) -> int:
+        return 4 * _visits(self.axes, node.outputs[0])
+
+    def emit(self, code: Emitter, x: View, y: View) -> None:
+        down, across = _spans(code, self.axes)
+        code.call(kernels.average_pool(x.matrix, down, across, y.matrix, x.shape[1]), x.shape[0] * down.outputs)
+
+
+@dataclass(frozen=True)
+class PoolGradient(Finishing):
+    """Of a max pool, or with no winners of an average."""
+
+    axes: tuple[Windows, ...]
+
+    reads = writes = (Layout.CHANNELS,)
+
+    def _unpooled(self, dy: Value | Array) -> Shape:
+        return (*dy.shape[:2], *(axis.inputs for axis in self.axes))
+
+    def infer(self, dy: Value, *others: Value | None) -> list[Spec]:
+        return [Spec(self._unpooled(dy), dy.dtype)]
+
+    def compute(self, dy: Array, winners: Array | None, *finish: Any) -> list[Array]:
+        dx, spread = np.zeros(self._unpooled(dy), dy.dtype), (..., *[None] * len(self.axes))
+        for output, inputs, places, divisor in _each_window(self.axes):
+            slope = dy[output][spread]
+            dx[inputs] += slope / divisor if winners is None else np.where(winners[output][spread] == places, slope, 0)
+        return self.finished(dx, *finish)
+
+    def flops(self, node: Node) -> int:
+        return 8 * _visits(self.axes, node.outputs[0])
+
+    def emit(self, code: Emitter, dy: View, winners: View | None, *rest: View) -> None:
+        (*finish, dx), (down, across) = rest, _spans(code, self.axes)
+        places, ending = matrix_of(winners, np.dtype(np.uint8)), self.finish(dy.dtype, *finish)
+        binding = kernels.pool_gradient(dy.matrix, places, down, across, dx.matrix, dx.shape[1], ending)
+        code.call(binding, dx.shape[0] * down.inputs)

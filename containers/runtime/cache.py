@@ -1,0 +1,44 @@
+"""A bounded memory of plans."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+Plan = TypeVar("Plan")
+
+_NODE_BYTES = 2 << 10  # what a plan holds per node, roughly
+_LIMIT_BYTES = 128 << 20
+
+
+class PlanCache(Generic[Plan]):
+    """Forgets the least recently used. A plan is only tables: arenas are leased, and not counted here."""
+
+    def __init__(self, nodes_of: Callable[[Plan], int], forget: Callable[[Plan], None] = lambda _: None) -> None:
+        self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        self._nodes_of, self._forget, self._bytes = nodes_of, forget, 0
+        self._lock = threading.RLock()
+
+    def get(self, key: Hashable, make: Callable[[], Plan]) -> Plan:
+        with self._lock:
+            if key in self._plans:
+                self._plans.move_to_end(key)
+                return self._plans[key]
+            plan = self._plans[key] = make()
+            self._bytes += self._size(plan)
+            while self._bytes > _LIMIT_BYTES and len(self._plans) > 4:
+                self._drop_oldest()
+            return plan
+
+    def clear(self) -> None:
+        with self._lock:
+            while self._plans:
+                self._drop_oldest()
+
+    def _size(self, plan: Plan) -> int:
+        return (self._nodes_of(plan) + 16) * _NODE_BYTES
+
+    def _drop_oldest(self) -> None:
+        _, plan = self._plans.popitem(last=False)
+        self._bytes -= self._size(plan)
+        self._forget(plan)

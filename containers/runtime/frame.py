@@ -1,0 +1,181 @@
+"""One run of a program, which may pause between its forward and backward halves."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from containers.graph.graph import Graph, Node
+from containers.graph.values import OPAQUE, Array, DType, Shape, Value
+from containers.graph.views import Region
+from containers.ops.control import Pause
+from containers.ops.exchange import Delegate, Receive, Send
+from containers.runtime.memory import BYTE, Arenas
+from containers.runtime.program import Program
+from containers.runtime.team import Team
+from parallel import Engine, Pool, Shipped, Site, Task
+
+
+@dataclass
+class Host:
+    """What a process offers the programs that run in it."""
+
+    pool: Pool
+    arenas: Arenas = field(default_factory=Arenas)
+    engine: Engine | None = None  # to delegate to
+    site: Site | None = None  # to exchange through
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        """Memory that the workers of `engine` can write into, if any can."""
+        return self.engine.empty(shape, dtype) if self.engine else np.empty(shape, dtype)
+
+
+def run(program: Program, host: Host, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
+    """Run a program that has no pause."""
+    outputs = [host.empty(*spec) for spec in program.output_specs] if outputs is None else list(outputs)
+    frame = Frame(program, host)
+    try:
+        frame.advance(inputs, outputs)
+    finally:
+        frame.close()
+    return outputs
+
+
+class Frame:
+    """A program with the memory for one pass: an arena on lease, and tables that point into it."""
+
+    def __init__(self, program: Program, host: Host) -> None:
+        self._program, self.host = program, host
+        self._arena = (
+            host.empty((program.arena_bytes,), BYTE) if host.engine else host.arenas.lease(program.arena_bytes)
+        )
+        self._tables = program.lease_tables(self._arena)
+        self._arrays: list[Any] = [None] * len(program.external)
+        self._objects: dict[Region, Array] = {}
+        self._next_act, self._next_input, self._next_output = 0, 0, program.input_count
+
+    def advance(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """Take the program's next inputs and outputs, and run to the pause or the end."""
+        for start, arrays in ((self._next_input, inputs), (self._next_output, outputs)):
+            self._arrays[start : start + len(arrays)] = arrays
+            self._tables.addresses[start : start + len(arrays)] = [array.ctypes.data for array in arrays]
+        self._next_input += len(inputs)
+        self._next_output += len(outputs)
+        self._tables.point_outside()
+
+        pool, acts = self.host.pool, self._program.acts
+        team = Team.of(pool)
+        while (act := self._next_act) < len(acts):
+            self._next_act += 1
+            if job := self._tables.jobs[act]:
+                team.run(job, pool)
+                if (arguments := job.failed_arguments()) is not None:
+                    self._explain(self._program.nodes_by_arguments[arguments])
+            if (nodes := acts[act][1]) and self._interpret(nodes, team):
+                return
+
+    def close(self) -> None:
+        self._program.idle_tables.append(self._tables)
+        if not self.host.engine:
+            self.host.arenas.give_back(self._arena)
+        del self._tables, self._arena, self._arrays, self._objects
+
+    def _explain(self, node: Node) -> None:
+        """A kernel can only say that it failed. The NumPy definition says why."""
+        self._compute(node)
+        raise AssertionError(f"a kernel of {node.origin} refused what its definition accepts")
+
+    def _interpret(self, nodes: list[Node], team: Team) -> bool:
+        """Run the nodes that have no kernel, and return whether one of them is the pause."""
+        local, tasks, barrier = [], [], None
+        for node in nodes:
+            if node.op.is_barrier:
+                barrier = node
+            elif isinstance(node.op, Delegate):
+                tasks.append(self._task(node, node.op.graph))
+            else:
+                local.append(functools.partial(self._compute, node))
+        if tasks or len(local) > 1:
+            team.dismiss()
+        self.host.pool.run(local)
+        if tasks:
+            assert self.host.engine
+            self.host.engine.run(tasks)
+        if barrier and not isinstance(barrier.op, Pause):
+            self._exchange(barrier)
+        return barrier is not None and isinstance(barrier.op, Pause)
+
+    def _compute(self, node: Node) -> None:
+        inputs = [value and self._array(value, index in node.op.mutates) for index, value in enumerate(node.inputs)]
+        try:
+            results = node.op.compute(*inputs)
+        except Exception as error:
+            node.origin.claim(error)
+            raise
+        for value, result in zip(node.outputs, results, strict=True):
+            self._array(value, True)[...] = result
+
+    def _exchange(self, node: Node) -> None:
+        site, op = self.host.site, node.op
+        assert site
+        if isinstance(op, Send):
+            site.send(op.peer, op.round, [self._array(value) for value in node.operands])
+        elif isinstance(op, Receive):
+            for value, array in zip(node.outputs, site.receive(op.peer, op.round), strict=True):
+                self._array(value, True)[...] = array
+
+    def _task(self, node: Node, graph: Graph) -> Task:
+        shipped = self._program.shipped
+        if node not in shipped:
+            shipped[node] = Shipped(Branch(graph), str(node.origin))
+        inputs, outputs = [self._array(x) for x in node.operands], [self._array(y, True) for y in node.outputs]
+        return Task(shipped[node], inputs, outputs)
+
+    def _array(self, value: Value, writable: bool = False) -> Array:
+        program, view = self._program, self._program.views[value]
+        if view.dtype == OPAQUE.dtype:
+            return self._objects.setdefault(view.region, np.empty(*OPAQUE))
+        if not view.size:
+            return np.empty(view.shape, view.dtype)
+        itemsize = view.dtype.itemsize
+        if view.region in program.offsets:
+            memory, start = self._arena, program.offsets[view.region]
+        else:
+            whole = (
+                program.fixed[view.region]
+                if view.region in program.fixed
+                else self._arrays[program.external[view.region]]
+            )
+            memory, start = whole if whole.flags.c_contiguous else _span(whole), 0
+        strides = [stride * itemsize for stride in view.strides]
+        array = np.ndarray(view.shape, view.dtype, memory, start + view.offset * itemsize, strides)
+        array.flags.writeable = writable
+        return array
+
+
+def _span(array: Array) -> Array:
+    """All the memory from the first element of `array` to its last."""
+    length = (
+        1 + sum((size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)) // array.itemsize
+    )
+    return as_strided(array, (length,), (array.itemsize,))
+
+
+_BRANCH_ARENAS = Arenas()
+
+
+class Branch:
+    """A delegated graph on a worker. It is planned for the strides that it is given, and so writes into a slice."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._programs: dict[tuple[int, tuple[Shape, ...]], Program] = {}
+
+    def __call__(self, pool: Pool, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        strides = tuple(tuple(stride // array.itemsize for stride in array.strides) for array in (*inputs, *outputs))
+        if (key := (pool.threads, strides)) not in self._programs:
+            self._programs[key] = Program(self._graph, {}, pool.threads, dict(enumerate(strides)))
+        run(self._programs[key], Host(pool, _BRANCH_ARENAS), inputs, outputs)

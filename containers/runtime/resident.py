@@ -1,0 +1,41 @@
+"""What lives on each worker while a Trainer holds a model."""
+
+import os
+import socket
+from collections.abc import Callable, Mapping, Sequence
+
+from containers.graph.graph import Graph
+from containers.graph.values import Array
+from containers.runtime.frame import Host, run
+from containers.runtime.program import Program
+from parallel import Shipped, Site
+
+
+class Resident:
+    """One worker's share of the weights and optimizer state, and its part of each program."""
+
+    def __init__(self, site: Site) -> None:
+        self._host = Host(site.pool, site=site)
+        self._state: dict[int, Array] = {}
+        self._programs: dict[int, Program] = {}
+
+    def load(self, sources: Mapping[int, Callable[[], Array]]) -> None:
+        for key, source in sources.items():
+            array = source()
+            if self._state.setdefault(key, array) is not array:
+                self._state[key][...] = array  # in place, because programs are bound to it
+
+    def fetch(self, keys: Sequence[int]) -> list[Array]:
+        return [self._state[key] for key in keys]
+
+    def install(self, number: int, part: Graph | Shipped, forgotten: Sequence[int]) -> None:
+        for old in forgotten:
+            self._programs.pop(old, None)
+        graph = part.unpickle() if isinstance(part, Shipped) else part
+        self._programs[number] = Program(graph, self._state, self._host.pool.threads)
+
+    def run(self, number: int, inputs: Sequence[Array]) -> list[Array]:
+        return run(self._programs[number], self._host, inputs)
+
+    def locate(self) -> tuple[str, int]:
+        return socket.gethostname(), os.getpid()

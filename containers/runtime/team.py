@@ -1,0 +1,128 @@
+"""Running phases of kernel calls on a pool's threads."""
+
+import ctypes
+import functools
+import math
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from containers.graph.graph import Call
+from containers.graph.stored import aligned_copy
+from containers.graph.values import INT64, Array, Spec
+from containers.kernels import crew
+from containers.kernels.compiler import bind
+from containers.kernels.pointers import Pointer
+from parallel import Pool
+
+_SHORTEST_TASK = 2_000  # nanoseconds
+_TASKS_PER_LANE = 8  # in a long phase, so that an early thread finds something to steal
+
+Entry = Callable[[int, int], None]
+
+
+def words(*values: int) -> Array:
+    return np.array(values, np.int64)
+
+
+def zeroed_words(count: int) -> Array:
+    return aligned_copy(0, Spec((count,), INT64))
+
+
+class Tasks:
+    """Phases of calls, cut into tasks and dealt to the lanes in even, contiguous shares."""
+
+    def __init__(self, phases: Sequence[Sequence[tuple[Call, int]]], lanes: int) -> None:
+        """Each call comes with the position of its arguments among the program's words."""
+        rows: list[tuple[int, int, int, int]] = []
+        queued = np.zeros((len(phases), lanes), np.int64)
+        for phase, calls in enumerate(phases):
+            total, done = sum(call.cost for call, _ in calls), 0.0
+            busy = max(1, min(lanes, int(total / _SHORTEST_TASK)))
+            per_lane = max(1, min(_TASKS_PER_LANE, int(total / busy / (4 * _SHORTEST_TASK))))
+            for call, position in calls:
+                pieces = min(call.items, math.ceil(call.cost / total * busy * per_lane)) if busy > 1 else 1
+                for piece in range(pieces := max(pieces, 1)):
+                    start, stop = (call.items * bound // pieces for bound in (piece, piece + 1))
+                    rows.append((call.binding.address, position, start, stop))
+                    middle = done + call.cost * (start + stop) / (2 * call.items)
+                    queued[phase, min(int(busy * middle / total), busy - 1) if busy > 1 else 0] += 1
+                done += call.cost
+        self.table, self.bounds = np.array(rows, np.int64), np.concatenate([[0], queued.cumsum()])
+        self.phases, self.lanes = len(phases), lanes
+        self.is_shared = bool(queued[:, 1:].any())
+
+
+class Job:
+    """Tasks with the memory for one run of them at a time."""
+
+    def __init__(self, tasks: Tasks, arguments: Array) -> None:
+        self.tasks, self._counters = tasks, zeroed_words(crew.counter_words(tasks.phases, tasks.lanes))
+        addresses = [array.ctypes.data for array in (tasks.table, tasks.bounds, self._counters, arguments)]
+        self._fields = words(*addresses, tasks.phases, tasks.lanes, 0, 0)
+        self._request = words(self._fields.ctypes.data, self._counters.ctypes.data, self._counters.size)
+        self.request: int = self._request.ctypes.data
+
+    def use_scratch(self, address: int, bytes_per_lane: int) -> None:
+        self._fields[-2:] = address, bytes_per_lane
+
+    def failed_arguments(self) -> int | None:
+        """After a run: the position of the arguments of a call that failed."""
+        failed = self._counters[crew.FAILED]
+        return int(self.tasks.table[failed - 1, crew.ARGUMENTS]) if failed else None
+
+
+@functools.cache
+def _entries() -> tuple[Entry, Entry]:
+    """ctypes lets go of the interpreter's lock during these calls."""
+    signature, board = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p), Pointer(INT64)
+    return signature(bind(crew.lead, board, 0, board, 0).address), signature(bind(crew.assist, board, 0).address)
+
+
+class _Board:
+    def __init__(self) -> None:
+        self.words = zeroed_words(crew.BOARD_WORDS)
+        self._pointer = words(self.words.ctypes.data)
+        self.argument: int = self._pointer.ctypes.data
+
+
+class Team:
+    """A pool's threads as a crew. One caller leads them at a time; any other meanwhile works alone."""
+
+    def __init__(self, threads: int) -> None:
+        self._lead, self._assist = _entries()
+        self._board, self._unwatched, self._leading = _Board(), _Board(), threading.Lock()
+        self._absent = list(range(1, threads))  # the lanes whose helper is not watching the board
+
+    @classmethod
+    def of(cls, pool: Pool) -> "Team":
+        return _TEAMS.get(pool) or _TEAMS.setdefault(pool, cls(pool.threads))
+
+    def run(self, job: Job, pool: Pool) -> None:
+        if not (job.tasks.is_shared and self._leading.acquire(blocking=False)):
+            return self._lead(self._unwatched.argument, job.request)
+        try:
+            self._board.words[crew.DISMISSED] = 0
+            while self._absent:
+                pool.submit(functools.partial(self._help, self._absent.pop()))
+            return self._lead(self._board.argument, job.request)
+        finally:
+            self._leading.release()
+
+    def dismiss(self) -> None:
+        """Have the helpers stop watching, because their cores are wanted for something else."""
+        self._board.words[crew.DISMISSED] = 1
+
+    def _help(self, lane: int) -> None:
+        argument = words(lane)
+        try:
+            self._assist(self._board.argument, argument.ctypes.data)
+            while self._leading.locked() and not self._board.words[crew.DISMISSED]:  # a job came just as it gave up
+                self._assist(self._board.argument, argument.ctypes.data)
+        finally:
+            self._absent.append(lane)
+
+
+_TEAMS: "weakref.WeakKeyDictionary[Pool, Team]" = weakref.WeakKeyDictionary()

@@ -1,0 +1,1 @@
+"""Training with the weights resident on an engine's workers."""
