@@ -11,6 +11,7 @@ import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from parallel.arrays import Array, Form
@@ -19,7 +20,7 @@ from parallel.shared import Heap, Mappings
 _HEADER_BYTES, _MOST_BLOCKS, _ALIGNMENT = 1024, 128, 64
 
 
-class _Packer(pickle.Pickler):
+class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, heap: Heap) -> None:
         self.stream = io.BytesIO()
         super().__init__(self.stream, pickle.HIGHEST_PROTOCOL)

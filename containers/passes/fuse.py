@@ -26,6 +26,8 @@ def _fold_into_producers(graph: Graph, rule: Rule) -> Graph:
                 del nodes[producer]
                 node = replace(fused, outputs=node.outputs)
                 break
+        if node.has_effect:  # fusing moves the producer down, which must not take it past an update or an exchange
+            producers.clear()
         nodes[node] = None
         producers.update(dict.fromkeys(node.outputs, node))
     return graph.with_nodes(nodes)
