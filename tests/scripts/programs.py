@@ -4,15 +4,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-SCRIPTS = Path(__file__).parents[2] / "scripts"
+ROOT = Path(__file__).parents[2]
 
 
-def run(script: str, *arguments: object) -> subprocess.CompletedProcess[str]:
-    return subprocess.run([sys.executable, SCRIPTS / script, *map(str, arguments)], capture_output=True, text=True)
+def run(*arguments: object) -> subprocess.CompletedProcess[str]:
+    return subprocess.run([sys.executable, *map(str, arguments)], cwd=ROOT, capture_output=True, text=True)
 
 
-def output_of(script: str, *arguments: object) -> str:
-    result = run(script, *arguments)
+def output_of(*arguments: object) -> str:
+    result = run(*arguments)
     assert result.returncode == 0, result.stderr
     return result.stdout
 

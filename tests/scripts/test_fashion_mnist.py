@@ -7,7 +7,7 @@ import pytest
 
 from tests.scripts.programs import accuracy_in, output_of, run
 
-EXAMPLE, LABELS = "examples/fashion_mnist.py", "t10k-labels-idx1-ubyte"
+EXAMPLE, LABELS = "scripts/examples/fashion_mnist.py", "t10k-labels-idx1-ubyte"
 
 
 def idx(array: np.ndarray) -> bytes:

@@ -1,0 +1,93 @@
+"""Time Branchwise beside its peers, and print Markdown tables. A ratio is the best peer's figure over Branchwise's."""
+
+import argparse
+import json
+import platform
+import re
+import sys
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+
+from parallel.cores import available_cores
+
+from .contenders import INFERENCE, TRAINING
+from .models import MODELS, UNTUNED
+from .race import Pace
+from .runner import BenchmarkError
+from .suites import SUITES, Choice
+from .table import Table
+
+_LEGEND = """contenders:
+  branchwise   Trainer.step, or model(x), on the default engine
+  serial       Trainer.step on Serial
+  loop         forward, backward and optimizer.step, written by hand
+  loop-no-dx   the same with input_grad=False
+  eager        plain PyTorch
+  tuned        PyTorch, channels-last with the fused optimizer
+  compile      tuned, under torch.compile
+  ddp          tuned, on two processes that share the cores
+  jax          one jitted function
+  onnxruntime  inference, with all graph optimisations"""
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "scripts/benchmark", description=__doc__, epilog=_LEGEND, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    for option, names, default in (
+        ("--suites", [*SUITES, "all"], ["training"]),
+        ("--models", [*MODELS, *UNTUNED], []),
+        ("--contenders", [*TRAINING | INFERENCE], []),
+    ):
+        summary = f"any of: {', '.join(names)} (default: {' '.join(default) or 'all'})"
+        parser.add_argument(option, nargs="+", choices=names, default=default, metavar="NAME", help=summary)
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each contender (default: 5)")
+    parser.add_argument("--seconds", type=float, default=1, help="the length of a turn (default: 1)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the tables as JSON")
+    parser.add_argument("--svg", type=Path, metavar="FILE", help="also draw the first table as a bar chart")
+    options = parser.parse_args()
+    options.suites = list(SUITES) if "all" in options.suites else options.suites
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if options.svg and options.suites[0] == "startup":
+        parser.error("--svg compares contenders, and the startup suite has none")
+    return options
+
+
+def describe_machine() -> str:
+    processors = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
+    return f"{available_cores()} cores of {processors[0]}"
+
+
+def main() -> None:
+    options, machine = parse_options(), describe_machine()
+    choice = Choice(options.models, options.contenders, Pace(options.rounds, options.seconds))
+    libraries = "branchwise", "torch", "jax", "onnxruntime", "numpy"
+    versions = {name: own.version for name in libraries for own in metadata.distributions(name=name)}
+    print(f"{machine}; {', '.join(map(' '.join, versions.items()))}", flush=True)
+
+    tables: dict[str, Table] = {}
+    for name in options.suites:
+        if not (table := SUITES[name](choice)).rows:
+            print(f"The {name} suite has none of these models; see --suites.", file=sys.stderr)
+            continue
+        tables[name] = table
+        print(f"\n{table.markdown()}", flush=True)
+        if options.json:
+            suites = {name: asdict(table) for name, table in tables.items()}
+            report = {"machine": machine, "versions": versions, **asdict(choice.pace), "suites": suites}
+            options.json.write_text(json.dumps(report, indent=2) + "\n")
+        if options.svg and len(tables) == 1:
+            from .chart import draw
+
+            draw(table, machine, options.svg)
+    if not tables:
+        raise BenchmarkError("nothing was measured")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except BenchmarkError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,35 @@
+"""How long a user waits for the first step."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from statistics import median
+
+
+def _launch(model: str, cache: str) -> dict[str, float]:
+    command, began = [sys.executable, "-m", f"{__package__}.first_steps", model], time.monotonic()
+    times = json.loads(subprocess.check_output(command, env=os.environ | {"BRANCHWISE_CACHE": cache}))
+    return times | {"program": times["done_at"] - began, "planning": times["first"] - times["steady"]}
+
+
+def _warm(model: str, cache: str, rounds: int) -> dict[str, float]:
+    _launch(model, cache)
+    runs = [_launch(model, cache) for _ in range(rounds)]
+    return {stage: median(run[stage] for run in runs) for stage in runs[0]}
+
+
+def measure(rounds: int) -> dict[str, float]:
+    """Seconds, by what they were spent on."""
+    with tempfile.TemporaryDirectory(prefix="branchwise-kernels-") as folder:
+        caches = [f"{folder}/{number}" for number in range(rounds)]
+        cold = median(_launch("inception", cache)["first"] for cache in caches)
+        warm = _warm("inception", caches[0], rounds)
+        return {
+            "first step of inception, empty kernel cache": cold,
+            "program start to the end of that step, warm cache": warm["program"],
+            "`import containers`": warm["import"],
+            **{f"planning {n} branches": _warm(str(n), caches[0], rounds)["planning"] for n in (200, 2000)},
+        }
