@@ -16,8 +16,11 @@ class Layer:
     options: dict[str, Any]
 
     def build(self, library: Any) -> Any:
-        arguments = [value.build(library) if isinstance(value, Layer) else value for value in self.arguments]
-        return getattr(library, self.kind)(*arguments, **self.options)
+        def built(value: Any) -> Any:
+            return value.build(library) if isinstance(value, Layer) else value
+
+        options = {name: built(value) for name, value in self.options.items()}
+        return getattr(library, self.kind)(*map(built, self.arguments), **options)
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, "Layer"]]:
         """This layer and all below it, each with the prefix of its state's names."""

@@ -74,8 +74,9 @@ def text(rows: int, length: int, vocabulary: int, width: int, filters: int, size
 
 
 def recommender(rows: int, tables: Sequence[int], width: int, floats: int, hidden: int) -> Case:
+    embeddings = [nn.Embedding(size, width, sparse=True) for size in tables]
     model = nn.Sequential(
-        nn.Towers(*(nn.Embedding(size, width, sparse=True) for size in tables), mlp(floats, 128, width)),
+        nn.Towers(*embeddings, mlp(floats, 128, width), merge=nn.Concatenate()),
         nn.Linear(width * (len(tables) + 1), hidden),
         nn.ReLU(),
         nn.Linear(hidden, 2),

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..description import Layer
+from ..description import Layer, nn
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ def _sequential(scope: Scope, x: Any, *children: Layer) -> Array:
     return x
 
 
-def _towers(scope: Scope, inputs: Any, *children: Layer) -> Array:
-    return jnp.concatenate([apply(child, scope.child(n), inputs[n]) for n, child in enumerate(children)], -1)
+def _towers(scope: Scope, inputs: Any, *children: Layer, merge: Layer) -> Array:
+    return apply(merge, scope, [apply(child, scope.child(n), inputs[n]) for n, child in enumerate(children)])
 
 
 def _conv(
@@ -93,7 +93,8 @@ def _logical(x: Array) -> Array:
 _LAYERS = {
     "Sequential": _sequential,
     "Towers": _towers,
-    "Concat": lambda scope, x, *children: _towers(scope, [x] * len(children), *children),
+    "Concat": lambda scope, x, *children: _towers(scope, [x] * len(children), *children, merge=nn.Concatenate()),
+    "Concatenate": lambda scope, parts: jnp.concatenate(parts, -1),
     "Linear": lambda scope, x, inputs, outputs: x @ scope["weight"] + scope["bias"],
     "Conv1d": _conv,
     "Conv2d": _conv,

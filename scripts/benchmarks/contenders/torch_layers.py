@@ -1,7 +1,7 @@
 """`torch.nn`, with the containers that it lacks."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 
 import torch
@@ -14,8 +14,12 @@ class Concat(nn.Sequential):
 
 
 class Towers(nn.Sequential):
+    def __init__(self, *children: nn.Module, merge: Callable[[list[Tensor]], Tensor]) -> None:
+        super().__init__(*children)
+        self.merge = merge
+
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
-        return torch.cat([child(x) for child, x in zip(self, inputs, strict=True)], 1)
+        return self.merge([child(x) for child, x in zip(self, inputs, strict=True)])
 
 
 class Permute(nn.Module):
@@ -41,6 +45,12 @@ class ChannelsLastAdaptiveMaxPool1d(nn.AdaptiveMaxPool1d):
         return nn.functional.adaptive_max_pool2d(x.unsqueeze(2), (1, self.output_size)).squeeze(2)
 
 
-_PLAIN = vars(nn) | {"Concat": Concat, "Towers": Towers, "Permute": Permute, "ReLU": functools.partial(nn.ReLU, True)}
+_PLAIN = vars(nn) | {
+    "Concat": Concat,
+    "Concatenate": lambda: functools.partial(torch.cat, dim=1),
+    "Towers": Towers,
+    "Permute": Permute,
+    "ReLU": lambda: nn.ReLU(inplace=True),
+}
 PLAIN = SimpleNamespace(**_PLAIN)
 TUNED = SimpleNamespace(**_PLAIN | {"Conv1d": ChannelsLastConv1d, "AdaptiveMaxPool1d": ChannelsLastAdaptiveMaxPool1d})
