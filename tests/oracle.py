@@ -8,7 +8,7 @@ from containers import manual_seed
 from containers.graph.structures import arrays_of, flatten
 from containers.modules.randomness import pass_key
 from containers.modules.tracing import Signature, Tracer
-from containers.passes.differentiate import differentiate
+from containers.passes.differentiate import as_dense, differentiate
 from containers.runtime.oracle import evaluate
 
 
@@ -22,7 +22,7 @@ def oracle_pass(model, x, dy, training=True):
     parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
     wanted = inputs + [tracer.read(parameter) for parameter in parameters.values()]
     gradients = differentiate(graph, [(y, graph.input(y.spec))], wanted)
-    graph.outputs = [y, *gradients]
+    graph.outputs = [y, *(as_dense(graph, g, value) for g, value in zip(gradients, wanted, strict=True))]
     state = {key: stored.storage() for key, stored in tracer.stored.items()}
     output, *results = evaluate(graph, [pass_key(0, 0), *arrays, dy.astype(y.dtype)], state)
     return (

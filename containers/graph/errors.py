@@ -2,5 +2,5 @@ class ShapeError(ValueError):
     """Arrays do not fit the module, or each other."""
 
 
-class LabelError(ValueError):
-    """A label is no class of the output."""
+class LabelError(ValueError, IndexError):
+    """A label, or an embedding's id, is out of range."""

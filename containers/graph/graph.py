@@ -12,7 +12,19 @@ from containers.graph.views import Layout, View
 from containers.kernels.compiler import Binding
 from containers.kernels.machine import BYTES_PER_NANOSECOND, FLOPS_PER_NANOSECOND
 
-Gradients = Sequence[Value | None]
+
+class Rows(NamedTuple):
+    """A sparse gradient: row i of `values` adds to row `ids[i]`."""
+
+    ids: Value
+    values: Value
+
+
+Gradients = Sequence[Value | Rows | None]
+
+
+def traffic_cost(nbytes: int) -> float:
+    return nbytes / BYTES_PER_NANOSECOND
 
 
 class Origin(NamedTuple):
@@ -55,6 +67,9 @@ class Emitter(Protocol):
     def call(self, binding: Binding, items: int = 1, *, cost: float | None = None, scratch: int = 0) -> None:
         """Add a call, which starts when the one before has ended. `cost` defaults to the node's."""
 
+    def is_fixed(self, view: View) -> bool:
+        """Whether it stays the same from pass to pass. A call that reads nothing else is then made only once."""
+
     def interpret(self) -> None:
         """Run `compute` instead of any kernel."""
 
@@ -89,9 +104,14 @@ class Op(ABC):
         """Add the kernel calls, given views that have the layouts asked for."""
         code.interpret()
 
+    def layout_for(self, node: "Node", position: int) -> Layout:
+        """What it asks of that input."""
+        return self.reads[min(position, len(self.reads) - 1)]
+
     def has_kernel(self, node: "Node") -> bool:
         operands = [*node.operands, *node.outputs]
-        return operands[0].dtype in KERNEL_DTYPES and all(value.size or not value.is_float for value in operands)
+        floats = [value for value in operands if value.is_float]
+        return bool(floats) and all(value.dtype in KERNEL_DTYPES and value.size for value in floats)
 
     def flops(self, node: "Node") -> int:
         return 0
@@ -99,7 +119,7 @@ class Op(ABC):
     def cost(self, node: "Node") -> float:
         """Nanoseconds on one core, roughly."""
         moved = sum(value.nbytes for value in (*node.operands, *node.outputs))
-        return self.flops(node) / FLOPS_PER_NANOSECOND + moved / BYTES_PER_NANOSECOND
+        return self.flops(node) / FLOPS_PER_NANOSECOND + traffic_cost(moved)
 
 
 @dataclass(eq=False, slots=True)
@@ -136,6 +156,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     origin: Origin = field(default_factory=Origin)  # given to the nodes that are added next
     site: int = 0
+    has_fixed_weights: bool = False  # it runs many times between changes to its state, as in inference
 
     def input(self, spec: Spec) -> Value:
         self.inputs.append(Value(*spec))
@@ -156,7 +177,9 @@ class Graph:
         return self
 
     def with_nodes(self, nodes: Iterable[Node]) -> "Graph":
-        return Graph(list(self.inputs), list(self.outputs), dict(self.state), list(nodes))
+        return replace(
+            self, inputs=list(self.inputs), outputs=list(self.outputs), state=dict(self.state), nodes=list(nodes)
+        )
 
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.outputs}

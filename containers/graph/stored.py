@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from containers.graph.errors import ShapeError
+from containers.graph.gradients import GradientBlock, SparseGradient
 from containers.graph.values import Array, DType, Shape, Spec
 from containers.kernels.machine import CACHE_LINE
 
@@ -77,6 +78,7 @@ class Stored:
 
     _array: Array | None
     _fill: Fill | None
+    _is_stand_in = False
 
     def __init__(self, array: ArrayLike) -> None:
         given = np.asarray(array)
@@ -95,13 +97,14 @@ class Stored:
         """A stand-in that shares `array`."""
         stored = cls.__new__(cls)
         stored._begin(Spec(array.shape, array.dtype))
-        stored._array = array
+        stored._array, stored._is_stand_in = array, True
         return stored
 
     def _begin(self, spec: Spec) -> None:
         self.spec, self.key = spec, next(_keys)
         self.holder: Holder | None = None
-        self.designed_at = self._written_at = 0
+        self.designed_at = self._written_at = self.returned_at = 0
+        self.loans: set[int] = set()
         self._array = self._fill = None
 
     @property
@@ -116,7 +119,7 @@ class Stored:
     def data(self) -> Array:
         """The numbers. While a Trainer holds them, this is a read-only copy of the latest."""
         if self.holder is None:
-            return self.storage()
+            return self.storage() if self._is_stand_in else np.asarray(_Loan(self))
         copy = self.latest().copy()
         copy.flags.writeable = False
         return copy
@@ -150,8 +153,8 @@ class Stored:
         self.latest()[...] = array
         self.mark_written()
 
-    def mark_written(self) -> None:
-        self._written_at = WEIGHTS.tick()
+    def mark_written(self, now: int | None = None) -> None:
+        self._written_at = now or WEIGHTS.tick()
         if self.holder is not None:
             self.holder.resend(self)
 
@@ -177,14 +180,29 @@ class Stored:
             self.mark_written()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_array": self.latest(), "holder": None}
+        return {**vars(self), "_array": self.latest(), "holder": None, "loans": set()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, key=next(_keys), designed_at=0, _written_at=0)
+        vars(self).update(state, key=next(_keys), designed_at=0, _written_at=0, returned_at=0)
         self._array = aligned_copy(state["_array"], self.spec)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype})"
+
+
+class _Loan:
+    """The base of each array that `.data` hands out. While one lives, the numbers may change at any moment, so that
+    nothing derived from them can be kept."""
+
+    def __init__(self, stored: Stored) -> None:
+        self._stored, self._array = stored, stored.storage()
+        self.__array_interface__ = self._array.__array_interface__
+        stored.loans.add(id(self))
+        WEIGHTS.tick()
+
+    def __del__(self, tick: Callable[[], int] = WEIGHTS.tick) -> None:
+        self._stored.returned_at = tick()
+        self._stored.loans.discard(id(self))
 
 
 class Buffer(Stored):
@@ -194,7 +212,7 @@ class Buffer(Stored):
 class Parameter(Stored):
     """A trainable array of floats. `grad` is None until a backward pass writes it."""
 
-    grad: Array | None = None
+    held_gradient: Array | SparseGradient | GradientBlock | None = None
     _requires_grad = True
 
     def __init__(self, array: ArrayLike, requires_grad: bool = True) -> None:
@@ -202,6 +220,18 @@ class Parameter(Stored):
         if self.dtype.kind != "f":
             raise TypeError(f"a Parameter holds floats, not {self.dtype}; use a Buffer for other data")
         self._requires_grad = requires_grad
+
+    @property
+    def grad(self) -> Array | SparseGradient | None:
+        held = self.held_gradient
+        return held.view_for(self) if isinstance(held, GradientBlock) else held
+
+    @grad.setter
+    def grad(self, gradient: Array | SparseGradient | None) -> None:
+        self.held_gradient = gradient
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"held_gradient": self.grad}
 
     @property
     def requires_grad(self) -> bool:

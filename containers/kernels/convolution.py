@@ -96,6 +96,30 @@ def filter_gradient(
                 )
 
 
+@helper
+def begin_sum(total: Matrix, addend: Matrix, rows: int, columns: int) -> None:
+    """Start `total` at `addend`, which may be absent, or `total` itself."""
+    if not addend.data:
+        for row in range(rows):
+            clear(total.data + row * total.pitch, columns)
+    else:
+        copy_matrix(Strided(addend.data, addend.pitch, 1), total, rows, columns)
+
+
+@helper
+def tap_reach(
+    dy: Matrix, down: Sweep, across: Sweep, image: int, y: int, tap: int, line: Matrix, width: int
+) -> tuple[Matrix, Matrix, int]:
+    """The outputs whose windows have that tap in input row `y`, the pixels of `line` under it, and their number."""
+    row, misfit = divmod(y + down.padding - tap // across.size * down.dilation, down.stride)
+    left = tap % across.size * across.dilation - across.padding
+    first = max(0, -(left // across.stride))
+    count = min(across.positions, (width - 1 - left) // across.stride + 1) - first
+    source = at(dy, (image * down.positions + row) * across.positions + first, 0)
+    reached = Matrix(at(line, left + first * across.stride, 0).data, across.stride * line.pitch)
+    return source, reached, 0 if misfit or not 0 <= row < down.positions else count
+
+
 @kernel
 def spread(
     work: Work, dy: Matrix, down: Sweep, across: Sweep, packed: Pointer, groups: Groups, dx: Images, addend: Matrix
@@ -104,36 +128,20 @@ def spread(
 
     An item is one row of one image of `dx`. Each tap that reaches it adds a product to every stride-th pixel.
     """
-    channels = groups.number * groups.outputs
+    taps = down.size * across.size
     for item in range(work.start, work.stop):
         image, y = divmod(item, dx.height)
         line = at(dx.pixels, item * dx.width, 0)
-        if addend.data:
-            copy_matrix(Strided(at(addend, item * dx.width, 0).data, addend.pitch, 1), line, dx.width, channels)
-        else:
-            for x in range(dx.width):
-                clear(line.data + x * line.pitch, channels)
-        for tap_row in range(down.size):
-            row, misfit = divmod(y + down.padding - tap_row * down.dilation, down.stride)
-            if misfit or not 0 <= row < down.positions:
-                continue
-            for tap_column in range(across.size):
-                left = tap_column * across.dilation - across.padding
-                first = max(0, -(left // across.stride))
-                count = min(across.positions, (dx.width - 1 - left) // across.stride + 1) - first
-                for group in range(groups.number):
-                    source = at(dy, (image * down.positions + row) * across.positions + first, group * groups.inputs)
-                    reached = at(line, left + first * across.stride, group * groups.outputs)
-                    result = Matrix(reached.data, across.stride * line.pitch)
-                    tap = tap_row * across.size + tap_column
-                    filters = group_panels(packed, groups, down.size * across.size, group, tap, 0)
-                    ending = instalment(no_finish(packed), result, False, False)
-                    multiply(
-                        Strided(source.data, dy.pitch, 1),
-                        filters,
-                        result,
-                        max(count, 0),
-                        groups.outputs,
-                        groups.inputs,
-                        ending,
-                    )
+        begin_sum(line, at(addend, item * dx.width, 0), dx.width, groups.number * groups.outputs)
+        for tap in range(taps):
+            source, reached, count = tap_reach(dy, down, across, image, y, tap, line, dx.width)
+            for group in range(groups.number if count > 0 else 0):
+                slopes, result = (
+                    Strided(source.data + group * groups.inputs, dy.pitch, 1),
+                    at(reached, 0, group * groups.outputs),
+                )
+                filters, ending = (
+                    group_panels(packed, groups, taps, group, tap, 0),
+                    instalment(no_finish(packed), result, False, False),
+                )
+                multiply(slopes, filters, result, count, groups.outputs, groups.inputs, ending)

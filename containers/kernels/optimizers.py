@@ -1,66 +1,110 @@
-"""Optimizer updates, each one pass over a parameter, its gradient and its state. An item is one vector.
+"""Optimizer updates: one pass over a parameter, its gradient and its state, whole or in the rows that have a gradient.
 
-`clock` holds the learning rate, and at `clock[index]` the number of this parameter's step, from 1.
+An optimizer is a pair of helpers: one that turns its settings and step into factors, and one that updates a vector.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from containers.kernels.blocks import Block, load, magnitude, sqrt, store, where
 from containers.kernels.compiler import Work, kernel
 from containers.kernels.pointers import Pointer, is_single, lanes
+from containers.kernels.rows import AHEAD, prefetch_row
 from containers.kernels.staging import helper
 
-
-class Subject(NamedTuple):
-    """What every update works on."""
-
-    weights: Pointer
-    gradient: Pointer
-    size: int
-    clock: Pointer
-    index_on_clock: int
-    weight_decay: float
+Factors = tuple[float, ...]
+Slots = tuple[Pointer, Pointer]
 
 
-@helper
-def _read(subject: Subject, index: int, count: int) -> tuple[Block, Block]:
-    weights, gradient = load(subject.weights + index, count), load(subject.gradient + index, count)
-    return weights, gradient + weights * subject.weight_decay if subject.weight_decay else gradient
-
-
-@helper
-def _flushed(average: Block) -> Block:
-    """The average of a dead unit's gradient decays into denormals, on which some processors are very slow."""
-    return where(magnitude(average) < (1e-36 if is_single(average) else 1e-300), 0, average)
+class Rule(NamedTuple):
+    factors: Callable[..., Factors]  # of the settings, the learning rate and the step, from 1
+    change: Callable[..., Block]  # of the factors, the gradient, the slots and a place in them: what to subtract
 
 
 @kernel
-def sgd(work: Work, subject: Subject, velocity: Pointer, momentum: float, dampening: float, nesterov: int) -> None:
-    rate, width = subject.clock[0], lanes(subject.weights)
-    intake = 1.0 if subject.clock[subject.index_on_clock] == 1 else 1 - dampening
-    for index in range(work.start * width, work.stop * width, width):
-        count = subject.size - index
-        weights, direction = _read(subject, index, count)
-        if velocity:
-            speed = _flushed(load(velocity + index, count) * momentum + direction * intake)
-            store(velocity + index, speed, count)
-            direction = direction + speed * momentum if nesterov else speed
-        store(subject.weights + index, weights - direction * rate, count)
-
-
-@kernel
-def adam(
-    work: Work, subject: Subject, means: Pointer, squares: Pointer, betas: tuple[float, float], epsilon: float
+def update(
+    work: Work,
+    rule: Rule,
+    settings: Factors,
+    weight_decay: float,
+    clock: tuple[Pointer, Pointer],
+    weights: Pointer,
+    slots: Slots,
+    size: int,
+    gradient: Pointer,
+    ids: Pointer,
+    width: int,
 ) -> None:
-    step, width = subject.clock[subject.index_on_clock], lanes(subject.weights)
-    rate = subject.clock[0] / (1 - math.pow(betas[0], step))
-    unbias = 1 / math.sqrt(1 - math.pow(betas[1], step))
-    for index in range(work.start * width, work.stop * width, width):
-        count = subject.size - index
-        weights, gradient = _read(subject, index, count)
-        mean = _flushed(load(means + index, count) * betas[0] + gradient * (1 - betas[0]))
-        square = _flushed(load(squares + index, count) * betas[1] + gradient * gradient * (1 - betas[1]))
-        store(means + index, mean, count)
-        store(squares + index, square, count)
-        store(subject.weights + index, weights - mean * rate / (sqrt(square) * unbias + epsilon), count)
+    """An item is a row of the gradient. It belongs to the row of `weights` that `ids` names, or else to the same."""
+    factors = rule.factors(settings, clock[0][0], clock[1][0])
+    for item in range(work.start, work.stop):
+        start = (ids[item] if ids else item) * width
+        if ids:
+            coming = ids[min(item + AHEAD, work.stop - 1)] * width
+            for array in (weights, *slots):
+                if array:
+                    prefetch_row(array + coming, width)
+        length = min(width, size - start) if start >= 0 else 0
+        for column in range(0, length, lanes(weights)):
+            index, count = start + column, length - column
+            values, slope = load(weights + index, count), load(gradient + (item * width + column), count)
+            if weight_decay:
+                slope += values * weight_decay
+            store(weights + index, values - rule.change(factors, slope, slots, index, count), count)
+
+
+@helper
+def _blend(slot: Pointer, count: int, kept: float, added: Block) -> Block:
+    """Update a running sum. A dead unit's would decay into denormals, on which some processors are very slow."""
+    total = load(slot, count) * kept + added
+    total = where(magnitude(total) < (1e-36 if is_single(total) else 1e-300), 0, total)
+    store(slot, total, count)
+    return total
+
+
+@helper
+def _sgd_factors(settings: Any, rate: float, step: float) -> Factors:
+    momentum, dampening, nesterov = settings
+    return rate, momentum, 1.0 if step == 1 else 1 - dampening, nesterov
+
+
+@helper
+def _sgd_change(factors: Any, slope: Block, slots: Slots, index: int, count: int) -> Block:
+    rate, momentum, intake, nesterov = factors
+    if not slots[0]:
+        return slope * rate
+    velocity = _blend(slots[0] + index, count, momentum, slope * intake)
+    return (slope + velocity * momentum if nesterov else velocity) * rate
+
+
+@helper
+def _adam_factors(settings: Any, rate: float, step: float) -> Factors:
+    first, second, epsilon = settings
+    unbias = math.sqrt(1 - math.pow(second, step))
+    return rate * unbias / (1 - math.pow(first, step)), first, second, epsilon * unbias
+
+
+@helper
+def _adam_change(factors: Any, slope: Block, slots: Slots, index: int, count: int) -> Block:
+    rate, first, second, epsilon = factors
+    mean = _blend(slots[0] + index, count, first, slope * (1 - first))
+    square = _blend(slots[1] + index, count, second, slope * slope * (1 - second))
+    return mean * rate / (sqrt(square) + epsilon)
+
+
+@helper
+def _adagrad_factors(settings: Any, rate: float, step: float) -> Factors:
+    decay, epsilon = settings
+    return rate / (1 + (step - 1) * decay), epsilon
+
+
+@helper
+def _adagrad_change(factors: Any, slope: Block, slots: Slots, index: int, count: int) -> Block:
+    rate, epsilon = factors
+    return slope * rate / (sqrt(_blend(slots[0] + index, count, 1.0, slope * slope)) + epsilon)
+
+
+SGD = Rule(_sgd_factors, _sgd_change)
+ADAM = Rule(_adam_factors, _adam_change)
+ADAGRAD = Rule(_adagrad_factors, _adagrad_change)

@@ -1,6 +1,7 @@
 """Layers without state."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from containers.graph.values import Value
 from containers.modules.module import Module
 from containers.modules.settings import real
 from containers.modules.tracing import Tracer, axis_within, one_array
-from containers.ops import elementwise
+from containers.ops import aliasing, elementwise
 from containers.ops.aliasing import Reshape, unchanged
 from containers.ops.copy import cast
 
@@ -42,6 +43,19 @@ class Flatten(Module):
         if start >= stop:
             raise ShapeError(f"start_dim {self.start_dim} comes after end_dim {self.end_dim} for shape {shape}")
         return tracer.graph.add(Reshape((*shape[:start], math.prod(shape[start:stop]), *shape[stop:])), x)
+
+
+class Permute(Module):
+    """Reorder the axes: `Permute(0, 2, 1)` puts the channels of (N, L, C) first. It moves no data by itself."""
+
+    def __init__(self, *dims: int | Sequence[int]) -> None:
+        self.dims = tuple(int(axis) for axis in np.ravel(np.asarray(dims)))
+
+    def lower(self, tracer: Tracer, x: Any) -> Value:
+        axes = tuple(axis_within(axis, one_array(x)) for axis in self.dims)
+        if sorted(axes) != list(range(one_array(x).rank)):
+            raise ShapeError(f"{self.dims} does not name each axis of {x.shape} once")
+        return tracer.graph.add(aliasing.Permute(axes), x)
 
 
 class ReLU(Module):

@@ -1,7 +1,6 @@
 """One-off calls of a module: inference, and a forward pass with its backward."""
 
 import contextlib
-import itertools
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,25 +9,24 @@ from typing import Any
 import numpy as np
 
 from containers.graph.errors import ShapeError
-from containers.graph.graph import Graph
-from containers.graph.stored import WEIGHTS, Buffer, Parameter
+from containers.graph.gradients import BlockLayout, GradientBlock, SparseGradient, common_block
+from containers.graph.graph import Graph, Origin, Rows
+from containers.graph.stored import WEIGHTS, Buffer, Parameter, Stored
 from containers.graph.structures import Structure, arrays_of, as_numbers, flatten
 from containers.graph.values import Array, Spec, Value
-from containers.kernels.grid import round_up
-from containers.kernels.machine import CACHE_LINE
 from containers.modules.component import Component
 from containers.modules.plans import INFERENCE_KEY, Plan, Plans, compiled
 from containers.modules.tracing import Signature, Tracer
+from containers.ops.aliasing import Join, reshaped
 from containers.ops.control import Pause
 from containers.passes.commit import commit_last
 from containers.passes.delegate import delegate_branches
-from containers.passes.differentiate import differentiate
+from containers.passes.differentiate import as_dense, differentiate
 from containers.passes.optimize import optimize_forward
 from containers.passes.place import one_site_per_branch
 from containers.passes.protect import keep_copies
 from containers.passes.simplify import prune
 from containers.runtime.frame import Frame, run
-from containers.runtime.memory import BYTE
 from parallel import Engine, default_engine
 
 _ACCUMULATING = threading.Lock()
@@ -42,17 +40,35 @@ class _Forward(Plan):
 
 
 @dataclass
+class _Inference(_Forward):
+    stored: list[Stored]
+    checked_at: int = -1
+
+    def notice_new_weights(self) -> None:
+        """Have the program's prelude run again, if any weight may have changed."""
+        if (now := WEIGHTS.now) != self.checked_at:
+            if any(stored.loans for stored in self.stored):
+                self.program.weights_stamp = WEIGHTS.tick()
+            else:
+                stamps = [max(stored.written_at, stored.returned_at) for stored in self.stored]
+                self.program.weights_stamp, self.checked_at = max(stamps, default=0), now
+
+
+@dataclass
 class _Pass(_Forward):
     inputs: Structure
     input_gradients: list[Spec | None]
     parameters: list[Parameter]  # all that it reads
-    trained: list[tuple[Parameter, int]]  # those that get a gradient, and where that lies in one block
-    gradient_bytes: int
+    layout: BlockLayout  # those whose gradients come as one block, after the inputs'
+    others: list[tuple[Parameter, bool]]  # the rest that get one, and whether that is sparse
 
 
-def _traced(engine: Engine, module: Component, signature: Signature, training: bool) -> tuple[Tracer, Graph, Structure]:
+def _traced(
+    engine: Engine, module: Component, signature: Signature, training: bool, has_fixed_weights: bool
+) -> tuple[Tracer, Graph, Structure]:
     tracer = Tracer(training)
     tracer.graph.outputs, structure = flatten(tracer.lower(module, tracer.inputs(signature)))
+    tracer.graph.has_fixed_weights = has_fixed_weights
     graph = one_site_per_branch(tracer.graph) if engine.is_remote else tracer.graph
     return tracer, commit_last(optimize_forward(graph)), structure
 
@@ -62,35 +78,42 @@ def _changed_buffers(graph: Graph, tracer: Tracer) -> list[Buffer]:
     return [s for s in tracer.stored.values() if isinstance(s, Buffer) and graph.state[s.key] in changed]
 
 
-def _plan_inference(engine: Engine, module: Component, signature: Signature) -> _Forward:
-    tracer, graph, structure = _traced(engine, module, signature, training=False)
+def _plan_inference(engine: Engine, module: Component, signature: Signature) -> _Inference:
+    tracer, graph, structure = _traced(engine, module, signature, False, has_fixed_weights=not engine.is_remote)
     program = compiled(delegate_branches(prune(graph)), tracer, engine)
-    return _Forward(program, structure, program.output_specs, _changed_buffers(graph, tracer))
+    return _Inference(
+        program, structure, program.output_specs, _changed_buffers(graph, tracer), [*tracer.stored.values()]
+    )
 
 
 def _plan_pass(engine: Engine, module: Component, signature: Signature, training: bool, input_grad: bool) -> _Pass:
-    tracer, graph, structure = _traced(engine, module, signature, training)
+    tracer, graph, structure = _traced(engine, module, signature, training, has_fixed_weights=False)
     inputs, results, trainable = graph.inputs[1:], list(graph.outputs), tracer.trainable()
     graph.apply(Pause(len(results)))
     seeds = [(y, graph.input(y.spec)) for y in results if y.is_float]
     wanted: list[Value] = [x for x in inputs if x.is_float and input_grad] + [graph.state[p.key] for p in trainable]
     gradients = dict(zip(wanted, differentiate(graph, seeds, wanted), strict=True))
-    graph.outputs += filter(None, gradients.values())
+    graph.origin, graph.site = Origin(), 0
+    graph.outputs += [as_dense(graph, dx, x) for x in inputs if (dx := gradients.get(x))]
+
+    trained = {p: gradient for p in trainable if (gradient := gradients[graph.state[p.key]])}
+    dense = {p: g for p, g in trained.items() if isinstance(g, Value) and g.dtype == trainable[0].dtype}
+    others = {parameter: gradient for parameter, gradient in trained.items() if parameter not in dense}
+    if dense:
+        graph.outputs.append(graph.add(Join(0), *[reshaped(graph, g, (g.size,)) for g in dense.values()]))
+    graph.outputs += [value for gradient in others.values() for value in flatten(gradient)[0]]
 
     buffers = [graph.state[key] for key, stored in tracer.stored.items() if isinstance(stored, Buffer)]
-    program = compiled(keep_copies(delegate_branches(prune(graph)), [*inputs, *buffers]), tracer, engine)
-    trained = [parameter for parameter in trainable if gradients[graph.state[parameter.key]]]
-    *offsets, total = itertools.accumulate((round_up(p.storage().nbytes, CACHE_LINE) for p in trained), initial=0)
     return _Pass(
-        program,
+        compiled(keep_copies(delegate_branches(prune(graph)), [*inputs, *buffers]), tracer, engine),
         structure,
         [y.spec for y in results],
         _changed_buffers(graph, tracer),
         signature.structure,
         [x.spec if gradients.get(x) else None for x in inputs],
         [stored for stored in tracer.stored.values() if isinstance(stored, Parameter)],
-        list(zip(trained, offsets, strict=True)),
-        total,
+        BlockLayout(list(dense)),
+        [(parameter, isinstance(gradient, Rows)) for parameter, gradient in others.items()],
     )
 
 
@@ -103,8 +126,9 @@ def _changing(plan: _Forward, plans: Plans) -> contextlib.AbstractContextManager
 def _changing_buffers(plan: _Forward, plans: Plans) -> Any:
     with plans.lock:
         yield
-    for buffer in plan.buffers if plans.holders else ():
-        buffer.mark_written()
+    now = WEIGHTS.tick()
+    for buffer in plan.buffers:
+        buffer.mark_written(now)
 
 
 def infer(module: Component, x: Any, engine: Engine | None, out: Any) -> Any:
@@ -115,6 +139,7 @@ def infer(module: Component, x: Any, engine: Engine | None, out: Any) -> Any:
     engine, (arrays, structure) = engine or default_engine(), arrays_of(x, "the input")
     signature = Signature.of(arrays, structure)
     plan = plans.get(engine, _plan_inference, module, signature, key=signature)
+    plan.notice_new_weights()
     wanted = None if out is None else _checked_out(module, plan, out)
     direct = wanted if wanted and _can_write_directly(wanted, arrays) else None
     with _changing(plan, plans):
@@ -172,15 +197,18 @@ class Backward:
         except IndexError:
             raise RuntimeError(f"{self._name}: this backward has been called already; run forward again") from None
         with contextlib.closing(frame):
-            block = frame.host.empty((plan.gradient_bytes,), BYTE)
-            inputs = [spec and frame.host.empty(*spec) for spec in plan.input_gradients]
-            gradients = [np.ndarray(*parameter.spec, block, offset) for parameter, offset in plan.trained]
-            frame.advance(upstream, [*(dx for dx in inputs if dx is not None), *gradients])
+            arrays = [frame.host.empty(*spec) for spec in plan.program.output_specs[len(plan.results) :]]
+            frame.advance(upstream, arrays)
+        gradients = iter(arrays)
+        inputs = [spec and next(gradients) for spec in plan.input_gradients]
         with _ACCUMULATING:
-            for (parameter, _), gradient in zip(plan.trained, gradients, strict=True):
-                if parameter.grad is not None:
-                    gradient += parameter.grad  # not the other way round: the caller may hold that array
-                parameter.grad = gradient
+            if plan.layout.parameters:
+                _accumulate_block(GradientBlock(next(gradients), plan.layout))
+            for parameter, is_sparse in plan.others:
+                gradient = next(gradients)
+                _accumulate(
+                    parameter, SparseGradient(gradient, next(gradients), parameter.shape) if is_sparse else gradient
+                )
         return plan.inputs.build(inputs)
 
     def _checked(self, dy: Any) -> list[Array]:
@@ -199,3 +227,20 @@ class Backward:
     def __del__(self) -> None:
         while self._frames:
             self._frames.pop().close()
+
+
+def _accumulate_block(block: GradientBlock) -> None:
+    """Sums go into the new arrays, since the caller may hold the old."""
+    parameters = block.layout.parameters
+    if (earlier := common_block(parameters)) and earlier.layout.parameters == parameters:
+        np.add(block.array, earlier.array, out=block.array)
+    else:
+        for parameter in parameters:
+            if parameter.held_gradient is not None:
+                block.view_for(parameter)[...] += np.asarray(parameter.grad)
+    for parameter in parameters:
+        parameter.held_gradient = block
+
+
+def _accumulate(parameter: Parameter, gradient: Array | SparseGradient) -> None:
+    parameter.grad = gradient if parameter.grad is None else gradient + parameter.grad

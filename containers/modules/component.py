@@ -54,6 +54,7 @@ class DesignWatch:
         if (now := DESIGN.now) == self._checked_at:
             return False
         modules = [module for component in components for _, module in component.named_modules()]
+        modules += [value for module in modules for value in vars(module).values() if isinstance(value, Component)]
         stamps = [stored.designed_at for module in modules for stored in module.own_state().values()]
         stamp: int = max(stamps + [module._designed_at for module in modules])
         changed, self._stamp, self._checked_at = stamp != self._stamp, stamp, now

@@ -1,6 +1,6 @@
 """Modules that hold other modules."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -59,6 +59,13 @@ class Container(Module):
         if not self._children:
             raise ShapeError("is empty; give it at least one child")
         return list(self._children)
+
+    def _fan_out(self, inputs: Iterable[Any]) -> Generator[Child, Any, dict[str, Any]]:
+        """Lower the children as branches. Returns their outputs, under names for error messages."""
+        outputs = {}
+        for name, x in zip(self._names(), inputs, strict=False):
+            outputs[f"child {name} ({type(self[name]).__name__})"] = yield Child(name, x, is_branch=True)
+        return outputs
 
 
 class Sequential(Container):

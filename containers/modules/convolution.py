@@ -57,3 +57,9 @@ class Conv2d(_Convolution):
     """A convolution of (N, C, H, W). `padding` is in zeros, and may be "same" or "valid"."""
 
     axes = 2
+
+
+class Conv1d(_Convolution):
+    """A convolution of (N, C, L). `padding` is in zeros, and may be "same" or "valid"."""
+
+    axes = 1

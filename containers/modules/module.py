@@ -61,7 +61,7 @@ class Module(Component):
 
     def zero_grad(self) -> None:
         for parameter in self.parameters():
-            parameter.grad = None
+            parameter.held_gradient = None
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the parameters and buffers, under PyTorch's names."""

@@ -1,25 +1,29 @@
 """Optimizers. They keep their settings and state; the updates are nodes that run where the parameters live."""
 
+import functools
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
 
 from containers.graph.errors import ShapeError
-from containers.graph.graph import Graph, Origin
-from containers.graph.stored import Buffer, Parameter
-from containers.graph.values import Array, Spec, Value
+from containers.graph.gradients import BlockLayout, GradientBlock, SparseGradient, common_block
+from containers.graph.graph import Graph, Origin, Rows
+from containers.graph.stored import WEIGHTS, Buffer, Parameter
+from containers.graph.values import INT64, Array, Spec, Value
 from containers.modules.module import Module
 from containers.modules.plans import INFERENCE_KEY, Plan, Plans, compiled
 from containers.modules.settings import real
 from containers.modules.tracing import Tracer
-from containers.ops.updates import AdamUpdate, SgdUpdate, Update
+from containers.ops.aliasing import Split, reshaped
+from containers.ops.updates import SLOTS, AdagradUpdate, AdamUpdate, SgdUpdate, Update
 from containers.runtime.frame import run
 from parallel import Engine, default_engine
 
 
-def _zero(shape: tuple[int, ...]) -> float:
-    return 0.0
+def _constant(value: float, shape: tuple[int, ...]) -> float:
+    return value
 
 
 class Optimizer(ABC):
@@ -43,22 +47,25 @@ class Optimizer(ABC):
     def update(self, index: int) -> Update:
         """The operation, with the settings as they are now."""
 
+    @abstractmethod
+    def _slot_starts(self) -> tuple[float, ...]:
+        """The initial value of each array of state that the update keeps beside a parameter."""
+
     def slots(self, parameter: Parameter) -> list[Buffer]:
-        """The state that the update keeps beside a parameter."""
-        slots = self._slots.setdefault(parameter, [])
-        slots += [Buffer.planned(parameter.spec, _zero) for _ in range(len(slots), self.update(0).slots)]
+        slots, starts = self._slots.setdefault(parameter, []), self._slot_starts()
+        slots += [Buffer.planned(parameter.spec, functools.partial(_constant, start)) for start in starts[len(slots) :]]
         for slot in slots:
             slot.convert(parameter.dtype)
-        return slots[: self.update(0).slots]
+        return slots[: len(starts)]
 
-    def add_updates(self, graph: Graph, tracer: Tracer, gradients: dict[Parameter, Value]) -> None:
+    def add_updates(self, graph: Graph, tracer: Tracer, gradients: dict[Parameter, Value | Rows]) -> None:
         """Append the updates to `graph`, with one more input, which `clock` fills."""
         clock = graph.input(Spec((1 + len(gradients),), np.dtype(np.float64)))
         graph.origin = Origin(type(self).__name__)
         for index, (parameter, gradient) in enumerate(gradients.items(), 1):
-            state: list[Value | None] = [tracer.read(stored) for stored in (parameter, *self.slots(parameter))]
-            update = self.update(index)
-            graph.apply(update, *state, *[None] * (len(update.mutates) - len(state)), gradient, clock, None)
+            slots = [*map(tracer.read, self.slots(parameter)), *[None] * SLOTS][:SLOTS]
+            ids, values = gradient if isinstance(gradient, Rows) else (None, gradient)
+            graph.apply(self.update(index), tracer.read(parameter), *slots, values, ids, clock, None)
         graph.state |= tracer.graph.state
 
     def clock(self, parameters: Sequence[Parameter]) -> Array:
@@ -74,30 +81,68 @@ class Optimizer(ABC):
         plans, engine = Plans.of(model), engine or default_engine()
         for parameter in plans.parameters if plans.holders else ():
             parameter.require_free("step an optimizer by hand")
-        parameters = tuple([p for p in plans.parameters if p.grad is not None and p.requires_grad])
-        gradients = [_gradient_of(parameter) for parameter in parameters]
-        plan = plans.get(engine, _plan, self, parameters, key=(self, self.update(0), parameters))
-        clock = self.clock(parameters)
-        run(plan.program, plans.host(engine), [INFERENCE_KEY, *gradients, clock])
+        reached = [p for p in plans.parameters if p.held_gradient is not None and p.requires_grad]
+        block = common_block([p for p in reached if isinstance(p.held_gradient, GradientBlock)])
+        others = tuple([p for p in reached if p.held_gradient is not block])
+        if block and len(reached) - len(others) != len(block.layout.parameters):  # part of it is not this model's
+            block, others = None, tuple(reached)
+        gradients = [_arrays_of_gradient(parameter) for parameter in others]
+        settings = block and block.layout, others, tuple([len(g[0]) if len(g) == 2 else None for g in gradients])
+        plan = plans.get(engine, _plan, self, *settings, key=(self, self.update(0), settings))
+        parameters = block.layout.parameters + others if block else others
+        clock, arrays = self.clock(parameters), itertools.chain([block.array] if block else [], *gradients)
+        run(plan.program, plans.host(engine), [INFERENCE_KEY, *arrays, clock])
         self.count_step(parameters, clock)
+        now = WEIGHTS.tick()
         for parameter in parameters:
-            parameter.mark_written()
+            parameter.mark_written(now)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(lr={self.lr})"
 
 
-def _gradient_of(parameter: Parameter) -> Array:
-    gradient = np.asarray(parameter.grad, parameter.dtype, "C")
-    if gradient.shape != parameter.shape:
-        raise ShapeError(f"a gradient has shape {gradient.shape}, but its parameter has {parameter.shape}")
-    return gradient
+def _arrays_of_gradient(parameter: Parameter) -> tuple[Array, ...]:
+    """The gradient, or the ids and values of a sparse one."""
+    gradient = parameter.grad
+    if isinstance(gradient, SparseGradient):
+        rows, values = np.asarray(gradient.rows, INT64, "C"), np.asarray(gradient.values, parameter.dtype, "C")
+        if (
+            rows.ndim == 1
+            and values.shape == (len(rows), *parameter.shape[1:])
+            and not (rows >= parameter.shape[0]).any()
+        ):
+            return rows, values
+    elif (dense := np.asarray(gradient, parameter.dtype, "C")).shape == parameter.shape:
+        return (dense,)
+    shape = np.asarray(gradient.values if isinstance(gradient, SparseGradient) else gradient).shape
+    raise ShapeError(f"a gradient of shape {shape} does not fit its parameter of shape {parameter.shape}")
 
 
-def _plan(engine: Engine, optimizer: Optimizer, parameters: Sequence[Parameter]) -> Plan:
+def _plan(
+    engine: Engine,
+    optimizer: Optimizer,
+    layout: BlockLayout | None,
+    others: Sequence[Parameter],
+    rows: Sequence[int | None],
+) -> Plan:
     tracer = Tracer(training=True)
-    optimizer.add_updates(tracer.graph, tracer, {p: tracer.graph.input(p.spec) for p in parameters})
-    return Plan(compiled(tracer.graph, tracer, engine))
+    graph, gradients = tracer.graph, dict[Parameter, Value | Rows]()
+    if layout:
+        block = graph.input(Spec((sum(layout.sizes),), layout.parameters[0].dtype))
+        for parameter, flat in zip(layout.parameters, graph.apply(Split(0, layout.sizes), block), strict=True):
+            gradients[parameter] = reshaped(graph, flat, parameter.shape)
+    for parameter, count in zip(others, rows, strict=True):
+        if count is None:
+            gradients[parameter] = graph.input(parameter.spec)
+        else:
+            values = Spec((count, *parameter.shape[1:]), parameter.dtype)
+            gradients[parameter] = Rows(graph.input(Spec((count,), INT64)), graph.input(values))
+    optimizer.add_updates(graph, tracer, gradients)
+    return Plan(compiled(graph, tracer, engine))
+
+
+def _floats(*settings: float) -> tuple[float, ...]:
+    return tuple(map(float, settings))
 
 
 class SGD(Optimizer):
@@ -122,7 +167,10 @@ class SGD(Optimizer):
             raise ValueError("nesterov=True needs a momentum, and no dampening")
 
     def update(self, index: int) -> Update:
-        return SgdUpdate(index, float(self.weight_decay), float(self.momentum), float(self.dampening), self.nesterov)
+        return SgdUpdate(index, float(self.weight_decay), _floats(self.momentum, self.dampening, self.nesterov))
+
+    def _slot_starts(self) -> tuple[float, ...]:
+        return (0,) if self.momentum else ()
 
 
 class Adam(Optimizer):
@@ -137,6 +185,30 @@ class Adam(Optimizer):
         self.betas, self.eps = betas, real("eps", eps)
 
     def update(self, index: int) -> Update:
-        return AdamUpdate(
-            index, float(self.weight_decay), (float(self.betas[0]), float(self.betas[1])), float(self.eps)
-        )
+        return AdamUpdate(index, float(self.weight_decay), _floats(*self.betas, self.eps))
+
+    def _slot_starts(self) -> tuple[float, ...]:
+        return 0, 0
+
+
+class Adagrad(Optimizer):
+    """Adagrad: each weight's rate falls with the sum of its squared gradients."""
+
+    def __init__(
+        self,
+        *,
+        lr: float = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+    ) -> None:
+        super().__init__(lr, weight_decay)
+        self.lr_decay, self.eps = real("lr_decay", lr_decay), real("eps", eps)
+        self.initial_accumulator_value = real("initial_accumulator_value", initial_accumulator_value)
+
+    def update(self, index: int) -> Update:
+        return AdagradUpdate(index, float(self.weight_decay), _floats(self.lr_decay, self.eps))
+
+    def _slot_starts(self) -> tuple[float, ...]:
+        return (self.initial_accumulator_value,)

@@ -36,7 +36,7 @@ def compiled(graph: Graph, tracer: Tracer, engine: Engine) -> Program:
 class Plans:
     def __init__(self) -> None:
         self._watch = DesignWatch()
-        self._cache: PlanCache[Plan] = PlanCache(lambda plan: len(plan.program.views))
+        self._cache: PlanCache[Plan] = PlanCache(lambda plan: plan.program.nbytes)
         self._arenas = Arenas()
         self._seed, self._passes = current_seed(), itertools.count()
         self.lock = threading.RLock()

@@ -97,3 +97,15 @@ class _AdaptivePool(_Pool):
 
 class AdaptiveAvgPool2d(_AdaptivePool):
     """Average (N, C, H, W) down to `output_size`, in which None keeps an axis as it is."""
+
+
+class AdaptiveMaxPool1d(_AdaptivePool):
+    """The maxima of (N, C, L) over `output_size` even windows."""
+
+    axes, takes_maximum = 1, True
+
+
+class AdaptiveMaxPool2d(_AdaptivePool):
+    """The maxima of (N, C, H, W) over `output_size` even windows, in which None keeps an axis as it is."""
+
+    takes_maximum = True

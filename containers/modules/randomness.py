@@ -39,6 +39,17 @@ def uniform_fill(bound: float) -> Fill:
     return functools.partial(_uniform, (_current.number, next(_current.draws)), bound)
 
 
+def normal_fill(zero_row: int | None) -> Fill:
+    return functools.partial(_normal, (_current.number, next(_current.draws)), zero_row)
+
+
+def _normal(key: tuple[int, int], zero_row: int | None, shape: Shape) -> Array:
+    numbers = np.random.default_rng(key).standard_normal(shape, np.float32)
+    if zero_row is not None:
+        numbers[zero_row] = 0
+    return numbers
+
+
 def _uniform(key: tuple[int, int], bound: float, shape: Shape) -> Array:
     numbers = np.random.default_rng(key).random(shape, np.float32)
     numbers -= 0.5

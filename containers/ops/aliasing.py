@@ -117,6 +117,30 @@ class Reshape(Window):
         return [graph.add(Reshape(node.operands[0].shape), dy)]
 
 
+@dataclass(frozen=True)
+class Permute(Window):
+    axes: Shape
+
+    @property
+    def inverse(self) -> Shape:
+        return tuple(map(self.axes.index, range(len(self.axes))))
+
+    def infer(self, x: Value) -> list[Spec]:
+        return [Spec(tuple(x.shape[axis] for axis in self.axes), x.dtype)]
+
+    def compute(self, x: Array) -> list[Array]:
+        return [x.transpose(self.axes)]
+
+    def look(self, x: View) -> list[View]:
+        return [x.permute(self.axes)]
+
+    def look_back(self, y: View, x: Value) -> View:
+        return y.permute(self.inverse)
+
+    def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
+        return [graph.add(Permute(self.inverse), dy)]
+
+
 def reshaped(graph: Graph, x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else graph.add(Reshape(shape), x)
 

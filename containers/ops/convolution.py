@@ -12,8 +12,9 @@ from containers.graph.errors import ShapeError
 from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
 from containers.graph.values import Array, Shape, Spec, Value
 from containers.graph.views import Layout, View
-from containers.kernels.windows import Sweep
+from containers.kernels.windows import Images, Sweep
 from containers.ops.convolution_plans import Problem, filters_of, images_of
+from containers.ops.depthwise_plans import Depthwise
 from containers.ops.finishing import UNFINISHED, Finishing
 from containers.ops.normalize import normalized
 from containers.ops.sums import ChannelSum
@@ -51,6 +52,13 @@ class Geometry(NamedTuple):
         for tap in itertools.product(*map(range, self.kernel)):
             settings = zip(tap, self.dilation, self.stride, self.output_size(size), strict=True)
             yield (..., *tap), (..., *(slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in settings))
+
+
+def _problem(
+    code: Emitter, source: Images, x: View, y: View, down: Sweep, across: Sweep, groups: int
+) -> Problem | Depthwise:
+    is_depthwise = 1 < groups == x.shape[1] == y.shape[1]
+    return (Depthwise if is_depthwise else Problem)(code, source, x, y, down, across, groups)
 
 
 def _flops(y: Value, weight: Value) -> int:
@@ -98,7 +106,7 @@ class Convolve(Finishing):
 
     def emit(self, code: Emitter, x: View, table: View | None, weight: View, *rest: View) -> None:
         (*finish, y), groups = rest, self.geometry.groups
-        problem = Problem(code, images_of(x, table, self.rectified), x, y, *self.geometry.sweeps(x.shape[2:]), groups)
+        problem = _problem(code, images_of(x, table, self.rectified), x, y, *self.geometry.sweeps(x.shape[2:]), groups)
         problem.convolve(filters_of(weight, groups), self.finish(y.dtype, *finish))
 
 
@@ -132,7 +140,7 @@ class ImageGradient(Finishing):
         (*finish, dx), groups, sweeps = rest, self.geometry.groups, self.geometry.sweeps(self.size)
         ending, filters = self.finish(dx.dtype, *finish), filters_of(weight, groups, exchanged=True)
         if self.only_adds:
-            return Problem(code, images_of(dy), dy, dx, *sweeps, groups).spread(filters, ending.addend)
+            return _problem(code, images_of(dy), dy, dx, *sweeps, groups).spread(filters, ending.addend)
         # With stride 1 this is itself a convolution, by the filters turned around.
         down, across = (
             sweep._replace(padding=sweep.dilation * (sweep.size - 1) - sweep.padding, positions=size)
@@ -140,7 +148,7 @@ class ImageGradient(Finishing):
         )
         last_tap = filters.first._replace(data=filters.first.data + (filters.taps - 1))
         turned = filters._replace(first=last_tap, tap_step=-1)
-        return Problem(code, images_of(dy), dy, dx, down, across, groups).convolve(turned, ending)
+        return _problem(code, images_of(dy), dy, dx, down, across, groups).convolve(turned, ending)
 
 
 @dataclass(frozen=True)
@@ -169,4 +177,6 @@ class FilterGradient(Op):
 
     def emit(self, code: Emitter, x: View, table: View | None, dy: View, gradient: View) -> None:
         sweeps = self.geometry.sweeps(x.shape[2:])
-        Problem(code, images_of(x, table, self.rectified), x, dy, *sweeps, self.geometry.groups).differentiate(gradient)
+        _problem(code, images_of(x, table, self.rectified), x, dy, *sweeps, self.geometry.groups).differentiate(
+            gradient
+        )

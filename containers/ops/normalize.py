@@ -102,6 +102,20 @@ class Normalize(Op):
         code.call(kernels.normalize(x.matrix, normalizer(table, self.relu, x.dtype), y.matrix, x.shape[1]), x.rows)
 
 
+@dataclass(frozen=True)
+class Fold(Op):
+    """The weight and bias of a layer that applies a table to its own output."""
+
+    writes = (Layout.DENSE,)
+
+    def infer(self, weight: Value, bias: Value | None, table: Value) -> list[Spec]:
+        return [weight.spec, Spec(weight.shape[:1], weight.dtype)]
+
+    def compute(self, weight: Array, bias: Array | None, table: Array) -> list[Array]:
+        offset = np.zeros_like(table[:1]) if bias is None else bias[None]
+        return [(weight.T * table[kernels.SCALE]).T, normalized(offset, table, False)[0]]
+
+
 def _slope_and_standard(dy: Array, x: Array, table: Array, relu: bool) -> tuple[Array, Array]:
     standard = (x - per_channel(table[kernels.MEAN], x.ndim)) * per_channel(table[INVERSE_DEVIATION], x.ndim)
     return np.where(normalized(x, table, False) <= 0, 0, dy) if relu else dy, standard

@@ -6,11 +6,15 @@ from typing import Any
 from containers.graph.graph import Emitter, Gradients, Graph, Node
 from containers.graph.values import Array, Spec, Value
 from containers.graph.views import Layout, View
+from containers.kernels.filters import Filters
 from containers.kernels.grid import ceil_div, cut
 from containers.kernels.machine import VECTOR_BYTES
 from containers.kernels.matmul import PANEL_VECTORS, SLAB, STRIP, product
 from containers.kernels.pointers import Strided
+from containers.kernels.windows import Images, Sweep
+from containers.ops.convolution_plans import Problem
 from containers.ops.finishing import UNFINISHED, Finishing
+from containers.ops.normalize import normalizer
 from containers.ops.sums import ChannelSum
 
 PANEL_BYTES = PANEL_VECTORS * VECTOR_BYTES
@@ -51,6 +55,13 @@ class Product(Finishing):
         return 2 * node.outputs[0].size * node.operands[0].shape[not self.transpose_a]
 
     def emit(self, code: Emitter, a: View, b: View, bias: View, addend: View, gate: View, y: View) -> None:
+        finish = self.finish(y.dtype, bias, addend, gate)
+        if code.is_fixed(b) and not self.transpose_a and a.fits(Layout.CHANNELS, True):
+            # As a convolution of one pixel, it packs `b` in a call of its own, which is then made only once.
+            point, source = Sweep(1, 1, 0, 1, 1), Images(a.matrix, 1, 1, normalizer(None, False, a.dtype))
+            filters = Filters(_strided(b, self.transpose_b), 0, 0, 1, 1)
+            Problem(code, source, a, y, point, point, 1).convolve(filters, finish)
+            return
         (height, width), depth, itemsize = y.shape, a.shape[not self.transpose_a], y.dtype.itemsize
         panel, slab = PANEL_BYTES // itemsize, min(depth, SLAB)
         row_pieces = min(code.shares, max(1, height // _ROWS_PER_PACKING)) if height > 2 * width else 1
@@ -58,5 +69,5 @@ class Product(Finishing):
         columns = cut(width, column_pieces, panel)
         rows = cut(height, min(ceil_div(code.shares, columns.blocks), ceil_div(height, STRIP)), 2)
         operands = _strided(a, self.transpose_a), _strided(b, self.transpose_b)
-        binding = product(*operands, y.matrix, rows, columns, depth, self.finish(y.dtype, bias, addend, gate))
+        binding = product(*operands, y.matrix, rows, columns, depth, finish)
         code.call(binding, rows.blocks * columns.blocks, scratch=(SLAB * STRIP + slab * columns.block) * itemsize)

@@ -1,94 +1,134 @@
-"""Optimizer updates. Inputs: the parameter, the optimizer's own state, the gradient, the clock, a token."""
+"""Optimizer updates."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from containers.graph.graph import Emitter, Op
-from containers.graph.values import Array, Spec, Value
+from containers.graph.graph import Emitter, Node, Op, traffic_cost
+from containers.graph.values import INT64, Array, Spec, Value
 from containers.graph.views import Layout, View, pointer_of
 from containers.kernels import optimizers as kernels
 from containers.kernels.grid import ceil_div
-from containers.kernels.machine import VECTOR_BYTES
+from containers.kernels.rows import merge_duplicates
+from containers.ops.rows import NANOSECONDS_PER_ROW
+
+SLOTS = 2  # the most arrays of state that an optimizer keeps beside a parameter
+_ROW = 256  # a dense parameter is updated as rows of this length
 
 
 @dataclass(frozen=True)
 class Update(Op):
-    """The clock holds the learning rate, and at `index` this parameter's step, so neither is part of a program."""
+    """Inputs: the parameter, its slots, the gradient, the ids of its rows if it is sparse, the clock, a token.
+
+    The clock holds the learning rate, and at `index` this parameter's step, so that neither is part of a program.
+    """
 
     index: int
     weight_decay: float
+    settings: tuple[float, ...]
 
-    reads = (Layout.DENSE,)
-    mutates: ClassVar[tuple[int, ...]] = (0, 1)
+    mutates = tuple(range(1 + SLOTS))
+    rule: ClassVar[kernels.Rule]
 
-    @property
-    def slots(self) -> int:
-        """How many arrays of state it keeps beside the parameter."""
-        return len(self.mutates) - 1
+    @abstractmethod
+    def change(self, rate: float, step: float, slope: Array, *slots: Array) -> Array:
+        """What to subtract from the weights. It updates the slots in place."""
 
     def infer(self, *inputs: Value | None) -> list[Spec]:
         return []
 
-    def decayed(self, gradient: Array, weights: Array) -> Array:
-        return gradient + self.weight_decay * weights if self.weight_decay else gradient
+    def compute(self, *inputs: Array) -> list[Array]:
+        *state, gradient, ids, clock, _ = inputs
+        state = [array for array in state if array is not None]
+        rows: Any = ...
+        if ids is not None:
+            rows, positions = np.unique(ids[ids >= 0], return_inverse=True)
+            np.add.at(merged := np.zeros_like(state[0][rows]), positions, gradient[ids >= 0])
+            gradient = merged
+        weights, *slots = (array[rows] for array in state)
+        slope = gradient + self.weight_decay * weights if self.weight_decay else gradient
+        weights -= self.change(float(clock[0]), float(clock[self.index]), slope, *slots)
+        for array, part in zip(state, (weights, *slots), strict=True):
+            array[rows] = part
+        return []
 
-    def subject(self, gradient: View, clock: View, weights: View) -> kernels.Subject:
-        return kernels.Subject(
-            weights.pointer, gradient.pointer, weights.size, clock.pointer, self.index, self.weight_decay
+    def layout_for(self, node: Node, position: int) -> Layout:
+        is_sparse_gradient = position == 1 + SLOTS and node.inputs[position + 1]
+        return Layout.CHANNELS if is_sparse_gradient else Layout.DENSE
+
+    def cost(self, node: Node) -> float:
+        gradient, ids = node.inputs[1 + SLOTS : 3 + SLOTS]
+        assert gradient
+        return traffic_cost(7 * gradient.nbytes) + (ids.size * NANOSECONDS_PER_ROW if ids else 0)
+
+    def emit(
+        self,
+        code: Emitter,
+        weights: View,
+        first: View,
+        second: View,
+        gradient: View,
+        ids: View | None,
+        clock: View,
+        token: View,
+    ) -> None:
+        width = gradient.shape[1] if ids else _ROW
+        if ids:
+            bits = ids.size.bit_length() + 1
+            table, unique = code.temporary((1 << bits,), INT64), code.temporary(ids.shape, INT64)
+            sums = code.temporary(gradient.shape, gradient.dtype)
+            code.call(
+                merge_duplicates(
+                    ids.pointer, ids.size, gradient.matrix, width, table.pointer, bits, unique.pointer, sums.pointer
+                )
+            )
+            ids, gradient = unique, sums
+        slots, time = (
+            (pointer_of(first, weights.dtype), pointer_of(second, weights.dtype)),
+            (clock.pointer, clock.pointer + self.index),
         )
+        binding = kernels.update(
+            self.rule,
+            self.settings,
+            self.weight_decay,
+            time,
+            weights.pointer,
+            slots,
+            weights.size,
+            gradient.pointer,
+            pointer_of(ids, INT64),
+            width,
+        )
+        code.call(binding, ceil_div(gradient.size, width))
 
 
-def _vectors(view: View) -> int:
-    return ceil_div(view.size * view.dtype.itemsize, VECTOR_BYTES)
-
-
-@dataclass(frozen=True)
 class SgdUpdate(Update):
-    momentum: float
-    dampening: float
-    nesterov: bool
+    rule = kernels.SGD
 
-    @property
-    def slots(self) -> int:
-        return 1 if self.momentum else 0
-
-    def compute(
-        self, weights: Array, velocity: Array | None, gradient: Array, clock: Array, token: Array
-    ) -> list[Array]:
-        direction = self.decayed(gradient, weights)
-        if velocity is not None:
-            velocity[...] = self.momentum * velocity + direction * (1 if clock[self.index] == 1 else 1 - self.dampening)
-            direction = direction + self.momentum * velocity if self.nesterov else velocity
-        weights -= clock[0] * direction
-        return []
-
-    def emit(
-        self, code: Emitter, weights: View, velocity: View | None, gradient: View, clock: View, token: View
-    ) -> None:
-        subject, speeds = self.subject(gradient, clock, weights), pointer_of(velocity, weights.dtype)
-        code.call(kernels.sgd(subject, speeds, self.momentum, self.dampening, int(self.nesterov)), _vectors(weights))
+    def change(self, rate: float, step: float, slope: Array, *slots: Array) -> Array:
+        momentum, dampening, nesterov = self.settings
+        for velocity in slots:
+            velocity[...] = momentum * velocity + slope * (1 if step == 1 else 1 - dampening)
+            slope = slope + momentum * velocity if nesterov else velocity
+        return rate * slope
 
 
-@dataclass(frozen=True)
 class AdamUpdate(Update):
-    betas: tuple[float, float]
-    epsilon: float
+    rule = kernels.ADAM
 
-    mutates = (0, 1, 2)
+    def change(self, rate: float, step: float, slope: Array, *slots: Array) -> Array:
+        (first, second, epsilon), (means, squares) = self.settings, slots
+        means[...] = first * means + (1 - first) * slope
+        squares[...] = second * squares + (1 - second) * slope * slope
+        return np.asarray(rate * means / (1 - first**step) / (np.sqrt(squares / (1 - second**step)) + epsilon))
 
-    def compute(
-        self, weights: Array, means: Array, squares: Array, gradient: Array, clock: Array, token: Array
-    ) -> list[Array]:
-        (first, second), step, gradient = self.betas, clock[self.index], self.decayed(gradient, weights)
-        means[...] = first * means + (1 - first) * gradient
-        squares[...] = second * squares + (1 - second) * gradient * gradient
-        weights -= clock[0] * means / (1 - first**step) / (np.sqrt(squares / (1 - second**step)) + self.epsilon)
-        return []
 
-    def emit(
-        self, code: Emitter, weights: View, means: View, squares: View, gradient: View, clock: View, token: View
-    ) -> None:
-        subject = self.subject(gradient, clock, weights)
-        code.call(kernels.adam(subject, means.pointer, squares.pointer, self.betas, self.epsilon), _vectors(weights))
+class AdagradUpdate(Update):
+    rule = kernels.ADAGRAD
+
+    def change(self, rate: float, step: float, slope: Array, *slots: Array) -> Array:
+        (decay, epsilon), (squares,) = self.settings, slots
+        squares += slope * slope
+        return np.asarray(rate / (1 + (step - 1) * decay) * slope / (np.sqrt(squares) + epsilon))

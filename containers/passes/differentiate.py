@@ -3,14 +3,20 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from containers.graph.graph import Graph, Node, Origin
+from containers.graph.graph import Graph, Node, Origin, Rows
 from containers.graph.values import Value
+from containers.ops.aliasing import Join
 from containers.ops.elementwise import Add
+from containers.ops.rows import Scatter
 
 _CHAIN = 8  # longer sums become a tree, so that threads can share them
 
 
-def differentiate(graph: Graph, seeds: Iterable[tuple[Value, Value]], wanted: Sequence[Value]) -> list[Value | None]:
+Gradient = Value | Rows
+Terms = list[tuple[Node | None, Gradient]]  # each with the node that it came through
+
+
+def differentiate(graph: Graph, seeds: Iterable[tuple[Value, Value]], wanted: Sequence[Value]) -> list[Gradient | None]:
     """Append the backward pass, given pairs of a value and its gradient. Unreached values get None.
 
     Each gradient runs at the site of the node that it belongs to.
@@ -21,20 +27,21 @@ def differentiate(graph: Graph, seeds: Iterable[tuple[Value, Value]], wanted: Se
             active.update(value for value in node.outputs if value.is_float)
             forward.append(node)
 
-    terms: defaultdict[Value, list[tuple[Node | None, Value]]] = defaultdict(list)
+    terms: defaultdict[Value, Terms] = defaultdict(list)
     for value, seed in seeds:
         terms[value].append((None, seed))
     for node in reversed(forward):
-        upstream = [_total(graph, terms.pop(value, []), node.origin, node.site) for value in node.outputs]
+        upstream = [_total(graph, value, terms.pop(value, []), node.origin, node.site) for value in node.outputs]
         if any(upstream):
-            gradients = node.op.gradient(graph.beside(node), node, *upstream)
-            for x, gradient in reversed(list(zip(node.inputs, gradients, strict=False))):
+            graph.beside(node)
+            dense = [dy and as_dense(graph, dy, y) for dy, y in zip(upstream, node.outputs, strict=True)]
+            for x, gradient in reversed(list(zip(node.inputs, node.op.gradient(graph, node, *dense), strict=False))):
                 if x in active and gradient:
                     terms[x].append((node, gradient))
-    return [_total(graph, terms[value], Origin(), 0) for value in wanted]
+    return [_total(graph, value, terms[value], Origin(), 0) for value in wanted]
 
 
-def _total(graph: Graph, terms: list[tuple[Node | None, Value]], origin: Origin, site: int) -> Value | None:
+def _total(graph: Graph, value: Value, terms: Terms, origin: Origin, site: int) -> Gradient | None:
     """The sum in the order of the forward pass. Each site adds up its own terms first, and sends one."""
     if len(terms) <= 1:
         return terms[0][1] if terms else None
@@ -42,16 +49,25 @@ def _total(graph: Graph, terms: list[tuple[Node | None, Value]], origin: Origin,
     for reader, term in reversed(terms):
         by_site[reader.site if reader else site].append(term)
     graph.origin, subtotals = origin, []
-    for graph.site, local in by_site.items():
-        subtotals.append(_sum(graph, local))
+    for own_site, own_terms in by_site.items():
+        graph.site = own_site
+        subtotals.append(_sum(graph, value, own_terms))
     graph.site = site
-    return _sum(graph, subtotals)
+    return _sum(graph, value, subtotals)
 
 
-def _sum(graph: Graph, terms: list[Value]) -> Value:
+def _sum(graph: Graph, value: Value, terms: list[Gradient]) -> Gradient:
+    if len(terms) == 1:
+        return terms[0]
+    if len(sparse := [term for term in terms if isinstance(term, Rows)]) == len(terms):
+        return Rows(*(graph.add(Join(0), *parts) for parts in zip(*sparse, strict=True)))
     if len(terms) > _CHAIN:
-        return _sum(graph, [_sum(graph, terms[start : start + _CHAIN]) for start in range(0, len(terms), _CHAIN)])
-    total = terms[0]
-    for term in terms[1:]:
+        return _sum(graph, value, [_sum(graph, value, terms[i : i + _CHAIN]) for i in range(0, len(terms), _CHAIN)])
+    total, *rest = (as_dense(graph, term, value) for term in terms)
+    for term in rest:
         total = graph.add(Add(), total, term)
     return total
+
+
+def as_dense(graph: Graph, gradient: Gradient, value: Value) -> Value:
+    return graph.add(Scatter(value.shape), *gradient) if isinstance(gradient, Rows) else gradient

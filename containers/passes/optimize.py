@@ -2,14 +2,22 @@
 
 from containers.graph.graph import Graph
 from containers.passes.fuse import fuse_finishes, fuse_rectifiers, normalize_on_reading
+from containers.passes.peaks import follow_peaks
+from containers.passes.reorder import fold_norms, rectify_after_pooling, share_moments
+from containers.passes.siblings import merge_siblings
 from containers.passes.simplify import prune, simplify
 
 
 def optimize_forward(graph: Graph) -> Graph:
-    """After placement and before differentiation: what is merged here has a merged gradient for free."""
-    return fuse_rectifiers(simplify(graph))
+    """After placement and before differentiation: what is merged here has a merged gradient for free.
+
+    With fixed weights, whatever depends on them alone will be computed once and kept, and so costs nothing.
+    """
+    graph = simplify(graph)
+    graph = fuse_rectifiers(fold_norms(graph) if graph.has_fixed_weights else graph)
+    return merge_siblings(share_moments(rectify_after_pooling(graph)))
 
 
 def optimize_site(graph: Graph) -> Graph:
     """The last passes, on all that one process runs."""
-    return prune(normalize_on_reading(fuse_finishes(prune(simplify(graph)))))
+    return prune(normalize_on_reading(fuse_finishes(prune(follow_peaks(simplify(graph))))))

@@ -46,7 +46,15 @@ def partition(graph: Graph, workers: int, homes: Mapping[int, int]) -> list[Grap
         read = {value for node in nodes for value in node.operands}.union(outputs)
         state = {key: value for key, value in graph.state.items() if homes[key] == site}
         inputs = [value for value in graph.inputs if value in read]
-        parts.append(Graph(inputs, outputs, state, [replace(node, site=0) for node in nodes]))
+        parts.append(
+            Graph(
+                inputs,
+                outputs,
+                state,
+                [replace(node, site=0) for node in nodes],
+                has_fixed_weights=graph.has_fixed_weights,
+            )
+        )
     return parts
 
 

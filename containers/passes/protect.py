@@ -1,5 +1,6 @@
 """Keeping a backward pass right, whatever happens between it and its forward pass."""
 
+import itertools
 from collections.abc import Iterable
 
 from containers.graph.graph import Graph
@@ -11,15 +12,13 @@ from containers.ops.copy import Copy
 
 def read_after_pause(graph: Graph) -> set[Value]:
     """The values from before the pause whose memory is read after it."""
-    read: set[Value] = set()
-    nodes = reversed(graph.nodes)
-    for node in nodes:
-        if isinstance(node.op, Pause):
-            break
+    pause = next((node.op for node in graph.nodes if isinstance(node.op, Pause)), None)
+    if pause is None:
+        return set()
+    read, nodes = set(graph.outputs[pause.ready :]), reversed(graph.nodes)
+    for node in itertools.takewhile(lambda node: node.op is not pause, nodes):
         read.update(node.operands)
         read.difference_update(node.outputs)
-    else:
-        return set()
     for node in nodes:
         if isinstance(node.op, Window) and not read.isdisjoint(node.outputs):
             read.update(node.operands)
@@ -31,4 +30,5 @@ def keep_copies(graph: Graph, volatile: Iterable[Value]) -> Graph:
     read, copied = read_after_pause(graph), graph.with_nodes([])
     copies = {value: copied.add(Copy(), value) for value in volatile if value in read}
     copied.nodes += [node if node.op.mutates else node.reading(copies) for node in graph.nodes]
+    copied.outputs = [copies.get(value, value) for value in graph.outputs]
     return copied

@@ -7,16 +7,16 @@ from typing import Generic, TypeVar
 
 Plan = TypeVar("Plan")
 
-_NODE_BYTES = 2 << 10  # what a plan holds per node, roughly
-_LIMIT_BYTES = 128 << 20
+VALUE_BYTES = 2 << 10  # what a program holds per value, roughly
+_LIMIT_BYTES = 256 << 20
 
 
 class PlanCache(Generic[Plan]):
-    """Forgets the least recently used. A plan is only tables: arenas are leased, and not counted here."""
+    """Forgets the least recently used. Arenas are leased, and so not counted here."""
 
-    def __init__(self, nodes_of: Callable[[Plan], int], forget: Callable[[Plan], None] = lambda _: None) -> None:
+    def __init__(self, bytes_of: Callable[[Plan], int], forget: Callable[[Plan], None] = lambda _: None) -> None:
         self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
-        self._nodes_of, self._forget, self._bytes = nodes_of, forget, 0
+        self._bytes_of, self._forget, self._bytes = bytes_of, forget, 0
         self._lock = threading.RLock()
 
     def get(self, key: Hashable, make: Callable[[], Plan]) -> Plan:
@@ -36,7 +36,7 @@ class PlanCache(Generic[Plan]):
                 self._drop_oldest()
 
     def _size(self, plan: Plan) -> int:
-        return (self._nodes_of(plan) + 16) * _NODE_BYTES
+        return self._bytes_of(plan) + 16 * VALUE_BYTES
 
     def _drop_oldest(self) -> None:
         _, plan = self._plans.popitem(last=False)

@@ -14,7 +14,7 @@ from containers.graph.views import Region
 from containers.ops.control import Pause
 from containers.ops.exchange import Delegate, Receive, Send
 from containers.runtime.memory import BYTE, Arenas
-from containers.runtime.program import Program
+from containers.runtime.program import EXTERNAL, Program
 from containers.runtime.team import Team
 from parallel import Engine, Pool, Shipped, Site, Task
 
@@ -55,21 +55,25 @@ class Frame:
         self._tables = program.lease_tables(self._arena)
         self._arrays: list[Any] = [None] * len(program.external)
         self._objects: dict[Region, Array] = {}
-        self._next_act, self._next_input, self._next_output = 0, 0, program.input_count
+        self._next_input, self._next_output, self._stamp = 0, program.input_count, program.weights_stamp
+        self._next_act = program.prelude if self._tables.prepared_for == self._stamp else 0
 
     def advance(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Take the program's next inputs and outputs, and run to the pause or the end."""
         for start, arrays in ((self._next_input, inputs), (self._next_output, outputs)):
             self._arrays[start : start + len(arrays)] = arrays
-            self._tables.addresses[start : start + len(arrays)] = [array.ctypes.data for array in arrays]
+            self._tables.addresses[EXTERNAL + start : EXTERNAL + start + len(arrays)] = [
+                array.ctypes.data for array in arrays
+            ]
         self._next_input += len(inputs)
         self._next_output += len(outputs)
-        self._tables.point_outside()
+        self._tables.relocate(self._program.outside)
 
         pool, acts = self.host.pool, self._program.acts
         team = Team.of(pool)
         while (act := self._next_act) < len(acts):
             self._next_act += 1
+            self._tables.prepared_for = self._stamp if act >= self._program.prelude else None
             if job := self._tables.jobs[act]:
                 team.run(job, pool)
                 if (arguments := job.failed_arguments()) is not None:
@@ -143,10 +147,12 @@ class Frame:
         itemsize = view.dtype.itemsize
         if view.region in program.offsets:
             memory, start = self._arena, program.offsets[view.region]
+        elif view.region in program.kept_offsets:
+            memory, start = self._tables.kept, program.kept_offsets[view.region]
         else:
             whole = (
-                program.fixed[view.region]
-                if view.region in program.fixed
+                program.bound[view.region]
+                if view.region in program.bound
                 else self._arrays[program.external[view.region]]
             )
             memory, start = whole if whole.flags.c_contiguous else _span(whole), 0

@@ -42,14 +42,20 @@ class Layouts:
         self._private: set[Value] = set()  # values whose memory is theirs alone
         self._converted: dict[tuple[Value, bool], Value] = {}
 
+        changed = {node.inputs[position] for node in graph.nodes for position in node.op.mutates}
+        self.fixed = set(graph.state.values()) - changed if graph.has_fixed_weights else set()
         for node in graph.nodes:
             self._choose_orders(node)
+            if node.operands and self.fixed.issuperset(node.operands) and not (node.has_effect or node.op.can_fail):
+                self.fixed.update(node.outputs)
         results = list(zip(graph.outputs, self.external[len(graph.inputs) :], strict=True))
         for value, home in results:
-            self._offer_home(value, home)
+            if value not in self.fixed:
+                self._offer_home(value, home)
         for node in reversed(graph.nodes):
             for part, home in self._slices(node):
-                self._offer_home(part, home)
+                if (part in self.fixed) == (node.outputs[0] in self.fixed):
+                    self._offer_home(part, home)
         for node in graph.nodes:
             if isinstance(node.op, Pause):
                 for value, home in results[: node.op.ready]:
@@ -100,12 +106,14 @@ class Layouts:
                 self.views[value] = home
             return
 
-    def _bring(self, value: Value, home: View, origin: Origin) -> Value:
+    def _bring(self, value: Value, home: View, origin: Origin, is_fixed: bool = False) -> Value:
         """`value` as it lies at `home`: itself, or else a copy."""
         if self.views[value].coincides(home):
             return value
         copy = Value(*value.spec)
         self.views[copy] = home
+        if is_fixed:
+            self.fixed.add(copy)
         self.nodes.append(Node(Copy(), (value,), (copy,), origin))
         return copy
 
@@ -115,7 +123,7 @@ class Layouts:
             return value
         if (value, channels_last) not in self._converted:
             self._converted[value, channels_last] = self._bring(
-                value, View.fresh(value.spec, channels_last), node.origin
+                value, View.fresh(value.spec, channels_last), node.origin, value in self.fixed
             )
         return self._converted[value, channels_last]
 
@@ -123,7 +131,10 @@ class Layouts:
         op, outputs = original.op, original.outputs
         inputs: list[Value | None]
         if isinstance(op, Join):
-            inputs = [self._bring(part, home, original.origin) for part, home in self._slices(original)]
+            inputs = [
+                self._bring(part, home, original.origin, outputs[0] in self.fixed)
+                for part, home in self._slices(original)
+            ]
         elif isinstance(op, Window):
             (x,) = original.operands
             x = x if op.look(self.views[x]) else self._laid_out(x, Layout.DENSE, original)
@@ -132,7 +143,9 @@ class Layouts:
                 self._private.update(outputs)
             inputs = [x]
         else:
-            inputs = [x and self._laid_out(x, _asked(op.reads, i), original) for i, x in enumerate(original.inputs)]
+            inputs = [
+                x and self._laid_out(x, op.layout_for(original, i), original) for i, x in enumerate(original.inputs)
+            ]
         node = replace(original, inputs=tuple(inputs))
         self.nodes.append(node)
 
@@ -146,7 +159,7 @@ class Layouts:
 
     def _is_spare(self, value: Value, node: Node) -> bool:
         """Whether nothing needs the memory of `value` once `node` has read it."""
-        if value not in self._private or value in self._outputs:
+        if value not in self._private or value in self._outputs or value in self.fixed:
             return False
         *others, last = self._readers[value]
         return last is node and not any(other is node or isinstance(other.op, Window) for other in others)

@@ -18,8 +18,10 @@ class Resident:
         self._host = Host(site.pool, site=site)
         self._state: dict[int, Array] = {}
         self._programs: dict[int, Program] = {}
+        self._changes = 0
 
     def load(self, sources: Mapping[int, Callable[[], Array]]) -> None:
+        self._changes += 1
         for key, source in sources.items():
             array = source()
             if self._state.setdefault(key, array) is not array:
@@ -28,14 +30,19 @@ class Resident:
     def fetch(self, keys: Sequence[int]) -> list[Array]:
         return [self._state[key] for key in keys]
 
-    def install(self, number: int, part: Graph | Shipped, forgotten: Sequence[int]) -> None:
+    def install(self, number: int, part: Graph | Shipped, forgotten: Sequence[int]) -> int:
+        """Returns the bytes that the program holds."""
         for old in forgotten:
             self._programs.pop(old, None)
         graph = part.unpickle() if isinstance(part, Shipped) else part
         self._programs[number] = Program(graph, self._state, self._host.pool.threads)
+        return self._programs[number].nbytes
 
     def run(self, number: int, inputs: Sequence[Array]) -> list[Array]:
-        return run(self._programs[number], self._host, inputs)
+        program = self._programs[number]
+        program.weights_stamp = self._changes
+        self._changes += program.changes_state
+        return run(program, self._host, inputs)
 
     def locate(self) -> tuple[str, int]:
         return socket.gethostname(), os.getpid()

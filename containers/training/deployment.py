@@ -41,7 +41,7 @@ class Purpose(enum.Enum):
 @dataclass
 class _Plan:
     number: int
-    size: int
+    nbytes: int
     structure: Structure
     inputs: list[list[int]]  # for each worker, which of the inputs it reads
     outputs: list[tuple[int, int]]  # for each output, its worker and its position there
@@ -66,7 +66,7 @@ class Deployment:
         self._sites = engine.workers if engine.is_remote else 1
         self._lock, self._watch = threading.RLock(), DesignWatch()
         self._plans: PlanCache[_Plan] = PlanCache(
-            lambda plan: plan.size, lambda plan: self._forgotten.append(plan.number)
+            lambda plan: plan.nbytes, lambda plan: self._forgotten.append(plan.number)
         )
         self._numbers, self._forgotten = itertools.count(), list[int]()
         self._placement: Placement | None = None
@@ -150,6 +150,7 @@ class Deployment:
         if tracer.training:
             tracer.graph.apply(RequireFinite(), loss)
         tracer.graph.outputs = [*outputs, *filter(None, [loss])]
+        tracer.graph.has_fixed_weights = not tracer.training
         placement = self._placed(tracer.graph)
         graph = optimize_forward(placement.apply(tracer.graph))
         outputs, trained = graph.outputs[: len(outputs)], {}
@@ -188,14 +189,14 @@ class Deployment:
         self._unsent |= {stored.key: stored for stored in state if stored.key not in self._resident}
         self._send_changes()
         parts, number = partition(graph, self._sites, self._placement.homes), next(self._numbers)
-        self._call("install", [(number, self._portable(part), self._forgotten) for part in parts])
+        sizes = self._call("install", [(number, self._portable(part), self._forgotten) for part in parts])
         self._forgotten = []
         positions = {value: index for index, value in enumerate(graph.inputs)}
         places = {value: (site, index) for site, part in enumerate(parts) for index, value in enumerate(part.outputs)}
         inputs = [[positions[value] for value in part.inputs] for part in parts]
         outputs = [places[value] for value in graph.outputs]
         changes_state = any(node.op.mutates for node in graph.nodes)
-        return _Plan(number, len(graph.nodes), structure, inputs, outputs, trained, changes_state)
+        return _Plan(number, max(sizes), structure, inputs, outputs, trained, changes_state)
 
     def _portable(self, part: Graph) -> Graph | Shipped:
         return Shipped(part, "the model") if self._engine.is_remote else part
