@@ -32,13 +32,14 @@ class _SlidingPool(_Pool):
     count_include_pad = False
 
     def __init__(self, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, ceil_mode: bool) -> None:
-        self.kernel_size, self.stride, self.padding, self.ceil_mode = kernel_size, stride, padding, ceil_mode
+        self.kernel_size, self.padding, self.ceil_mode = kernel_size, padding, ceil_mode
+        self.stride = kernel_size if stride is None else stride
         if any(2 * padding > size for size, _, padding, _ in self._settings()):
             raise ValueError(f"padding={padding} must be at most half of kernel_size={kernel_size}")
 
     def _settings(self) -> list[tuple[int, int, int, int]]:
         size = per_axis("kernel_size", self.kernel_size, self.axes)
-        stride = size if self.stride is None else per_axis("stride", self.stride, self.axes)
+        stride = per_axis("stride", self.stride, self.axes)
         padding, dilation = (
             per_axis("padding", self.padding, self.axes, 0),
             per_axis("dilation", self.dilation, self.axes),

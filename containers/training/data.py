@@ -31,6 +31,11 @@ class Batches:
             raise ValueError(f"{name} has no rows")
         return batches
 
+    def each_shape(self) -> list[Any]:
+        """The first batch and the last, which between them have every shape."""
+        starts = 0, (self.rows - 1) // self._size * self._size
+        return [self._structure.build(array[start : start + self._size] for array in self._arrays) for start in starts]
+
     def each(self, order: Array | None = None) -> Iterator[tuple[Any, int]]:
         """Each batch with its number of rows. The last may be short."""
         for start in range(0, max(self.rows, 1), self._size):

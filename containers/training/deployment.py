@@ -111,6 +111,11 @@ class Deployment:
             plan, arrays = self._prepare(Purpose.PREDICT, x)
             return plan.structure.build(self._run(plan, [INFERENCE_KEY, *arrays]))
 
+    def rehearse(self, purpose: Purpose, x: Any, y: Any) -> None:
+        """Plan for such a batch, so that whatever is wrong with its shapes is raised now."""
+        with self._lock:
+            self._prepare(purpose, x, y)
+
     def _count_step(self, plan: _Plan, clock: Array) -> None:
         self._optimizer.count_step(plan.trained, clock)
         self.steps, self.stepped_at = self.steps + 1, WEIGHTS.tick()

@@ -14,7 +14,7 @@ from containers.modules.randomness import pass_key
 from containers.modules.settings import whole
 from containers.reports.placement import PlacementReport
 from containers.training.data import Batches
-from containers.training.deployment import Deployment
+from containers.training.deployment import Deployment, Purpose
 from containers.training.metrics import Metric, Tally
 from containers.training.progress import EpochProgress
 from parallel import Engine, default_engine
@@ -88,6 +88,10 @@ class Trainer:
             None if validation is None else Batches.of_pairs(validation, batch_size or _INFERENCE_BATCH, "validation")
         )
         callbacks, last = list(callbacks), self.epochs + whole("epochs", epochs, 0)
+        for x, y in batches.each_shape():
+            self._deployment.rehearse(Purpose.WATCHED_STEP if self.metrics else Purpose.STEP, x, y)
+        for x, y in held_out.each_shape() if held_out else ():
+            self._deployment.rehearse(Purpose.EVALUATE, x, y)
         history: dict[str, list[float]] = {}
         while self.epochs < last:
             order = np.random.default_rng([self.seed, self.epochs]).permutation(batches.rows) if shuffle else None

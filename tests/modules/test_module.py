@@ -146,7 +146,7 @@ def test_printing():
         "Sequential()",
         "├─ 0: Concat(axis=2)",
         "│  ├─ wide: Conv2d(3, 64, (1, 7), stride=2, bias=False)  # 1,344 parameters",
-        "│  └─ pool: MaxPool2d(3, ceil_mode=True)",
+        "│  └─ pool: MaxPool2d(3, stride=3, ceil_mode=True)",
         "├─ 1: ReLU()",
         "├─ 2: Linear(4, 2)  # 10 parameters",
         "└─ 3: BatchNorm1d(2, momentum=None)  # 4 parameters",
