@@ -260,12 +260,11 @@ def store_rows(
     transfer(builder, block.type, pointer, pitch, count, registers(builder, block, block.type))
 
 
-@primitive(lambda like, pointer, count: BlockType(like.dtype))
+@primitive(lambda like, pointer, count: like)
 def load_integers(builder: Builder, like: Operand, pointer: Operand, count: Operand) -> Instruction:
-    """A vector of small unsigned integers, as floats of the element type of `like`."""
-    kind = BlockType(like.type.dtype)
-    (integers,) = transfer(builder, kind, pointer, None, count)
-    return cgutils.pack_array(builder, [builder.uitofp(integers, kind.register)])
+    """A row of small unsigned integers, as a block of floats like `like`."""
+    integers = transfer(builder, like.type, pointer, None, count)
+    return cgutils.pack_array(builder, [builder.uitofp(vector, like.type.register) for vector in integers])
 
 
 @primitive()

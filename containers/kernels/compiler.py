@@ -22,7 +22,6 @@ from numba.core.compiler_lock import global_compiler_lock
 from containers.kernels import cache, machine
 from containers.kernels.pointers import WORD, Pointer, PointerType
 from containers.kernels.staging import (
-    OPTIONS,
     Builder,
     Function,
     Instruction,
@@ -30,8 +29,11 @@ from containers.kernels.staging import (
     Operand,
     Static,
     StaticType,
+    call_translated,
     define,
+    function_type,
     target,
+    translate,
 )
 
 Arguments = ParamSpec("Arguments")
@@ -122,7 +124,9 @@ def _type_of(argument: Any) -> NumbaType:
         return types.BaseTuple.from_types([_type_of(field) for field in argument], type(argument))
     if isinstance(argument, Static):
         return StaticType(argument.value)
-    return types.int64 if isinstance(argument, int) else numba.typeof(argument)
+    if callable(argument):
+        return function_type(argument)
+    return types.int64 if isinstance(argument, int) else types.float64
 
 
 def _to_words(builder: Builder, operand: Operand) -> Iterator[Instruction]:
@@ -149,7 +153,7 @@ def _describe(kind: NumbaType) -> str:
     """A type's name, the same in every process."""
     if isinstance(kind, types.BaseTuple):
         return f"({', '.join(map(_describe, kind))})"
-    return str(kind.dispatcher.py_func.__qualname__ if isinstance(kind, types.Dispatcher) else kind)
+    return str(kind.typing_key.__qualname__ if isinstance(kind, types.Function) else kind)
 
 
 @functools.cache
@@ -193,22 +197,21 @@ def _link(symbol: str, code: cache.MachineCode) -> None:
 
 
 def _compile(function: Callable[..., None], kinds: list[NumbaType], symbol: str) -> cache.MachineCode:
-    dispatcher = numba.njit(types.none(*kinds), **OPTIONS)(function)
-    (compiled,) = dispatcher.overloads.values()
-
-    entry = target().create_module(symbol)
+    translated, entry = translate(function, tuple(kinds)), target().create_module(symbol)
     builder = ir.IRBuilder(ir.Function(entry, ENTRY, symbol).append_basic_block())
     first, rest = (_words_at(builder, pointer) for pointer in builder.function.args)
-    arguments = [_from_words(builder, kind, rest if index else first) for index, kind in enumerate(kinds)]
-    target().call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, arguments)
+    call_translated(
+        builder, translated, [_from_words(builder, kind, rest if i else first) for i, kind in enumerate(kinds)]
+    )
     builder.ret_void()
 
-    module = llvm.parse_assembly(compiled.library.get_llvm_str())
+    translated.library.finalize()
+    module = llvm.parse_assembly(translated.library.get_llvm_str())
     module.link_in(llvm.parse_assembly(str(entry)))
     for definition in [*module.functions, *module.global_variables]:
         if not definition.is_declaration and definition.name != symbol:
             definition.linkage = "internal"
-    _drop_unused(module)
+    _optimize(module)
     needs = [f.name for f in module.functions if f.is_declaration and f.name.startswith(_PREFIX)]
     return cache.MachineCode(needs, _target_machine().emit_object(module))
 
@@ -219,7 +222,9 @@ def _words_at(builder: Builder, pointer: Instruction) -> Iterator[Instruction]:
         pointer = builder.gep(pointer, [WORD(1)])
 
 
-def _drop_unused(module: Any) -> None:
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, llvm.create_pass_builder(_target_machine(), llvm.create_pipeline_tuning_options()))
+def _optimize(module: Any) -> None:
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # Blocks are unrolled already, and most loops are so short that further unrolling only adds a costly prologue.
+    options.loop_unrolling = options.loop_interleaving = False
+    builder = llvm.create_pass_builder(_target_machine(), options)
+    builder.getModulePassManager().run(module, builder)

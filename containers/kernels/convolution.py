@@ -9,15 +9,10 @@ from containers.kernels.filters import Groups, group_panels
 from containers.kernels.finish import Finish, finish_at, instalment, no_finish
 from containers.kernels.grid import Grid, block_of
 from containers.kernels.matmul import STRIP, multiply, pack, panels_at
-from containers.kernels.pointers import Matrix, Pointer, Strided, at, pointer_like
+from containers.kernels.pointers import Matrix, Pointer, Strided, at, is_same, pointer_like
 from containers.kernels.staging import helper
 from containers.kernels.sums import clear
-from containers.kernels.windows import Images, Sweep, from_channel, gather
-
-
-@helper
-def _is_pointwise(sweep: Sweep) -> bool:
-    return sweep.size == 1 and sweep.stride == 1 and sweep.padding == 0
+from containers.kernels.windows import Images, Sweep, from_channel, gather, is_pointwise
 
 
 @kernel
@@ -36,7 +31,7 @@ def convolve(
 ) -> None:
     """An item is a strip of output pixels, a group and a block of its outputs. Scratch: a strip of that pitch."""
     taps, strip = down.size * across.size, pointer_like(packed, work.scratch)
-    in_place = _is_pointwise(down) and _is_pointwise(across) and not x.normalizer.table.data
+    in_place = is_pointwise(x, down, across) and not x.normalizer.table.data
     for item in range(work.start, work.stop):
         column, width = block_of(columns, item)
         group = item // columns.blocks % groups.number
@@ -44,7 +39,7 @@ def convolve(
         source = from_channel(x, group * groups.inputs)
         windows = at(source.pixels, first, 0) if in_place else Matrix(strip, pitch)
         if not in_place and (column == 0 or item == work.start):
-            gather(source, down, across, first, count, groups.inputs, windows, groups.inputs)
+            gather(source, down, across, first, count, groups.inputs, windows)
         filters, channel = group_panels(packed, groups, taps, group, 0, column), group * groups.outputs + column
         result, ending = at(y, first, channel), finish_at(finish, first, channel)
         multiply(Strided(windows.data, windows.pitch, 1), filters, result, count, width, taps * groups.inputs, ending)
@@ -76,16 +71,7 @@ def filter_gradient(
         total = at(shares, item // columns.blocks * rows, column)
         for done in range(0, max(length, 1), batch):
             count = min(batch, length - done)
-            gather(
-                from_channel(x, group * groups.inputs),
-                down,
-                across,
-                first + done,
-                count,
-                groups.inputs,
-                windows,
-                groups.inputs,
-            )
+            gather(from_channel(x, group * groups.inputs), down, across, first + done, count, groups.inputs, windows)
             slopes = panels_at(windows.data + batch * pitch, count, width)
             pack(Strided(at(dy, first + done, group * groups.outputs + column).data, dy.pitch, 1), slopes, count, width)
             for row in range(0, rows, STRIP):
@@ -102,7 +88,7 @@ def begin_sum(total: Matrix, addend: Matrix, rows: int, columns: int) -> None:
     if not addend.data:
         for row in range(rows):
             clear(total.data + row * total.pitch, columns)
-    else:
+    elif not is_same(addend.data, total.data):
         copy_matrix(Strided(addend.data, addend.pitch, 1), total, rows, columns)
 
 

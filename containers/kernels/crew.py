@@ -5,8 +5,6 @@ meets the data that it touched last, then steals from the others, then waits for
 needed for progress: one that is asleep or late only costs its share of the speed.
 """
 
-from typing import NamedTuple
-
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -30,15 +28,8 @@ _SPINS_PER_YIELD = 256
 _IDLE_SPINS = 1 << 16  # a millisecond or two: long enough to bridge the Python between two steps
 
 
-class Job(NamedTuple):
-    tasks: Pointer
-    bounds: Pointer  # queue `phase * lanes + lane` holds tasks `bounds[queue]` to `bounds[queue + 1]`
-    counters: Pointer
-    words: Pointer  # the arguments of all tasks
-    phases: int
-    lanes: int
-    scratch: int
-    scratch_bytes: int
+# A job is a row of words too. Queue `phase * lanes + lane` holds the tasks from its entry in BOUNDS to the next.
+TASKS, BOUNDS, COUNTERS, WORDS, PHASES, LANES, SCRATCH, SCRATCH_BYTES = range(8)
 
 
 def counter_words(phases: int, lanes: int) -> int:
@@ -81,10 +72,10 @@ def _call(builder: Builder, function: Operand, words: Operand, *share: Operand) 
 
 @helper
 def _work_through(like: Pointer, address: int, lane: int) -> None:
-    fields = pointer_like(like, address)
-    tasks, bounds = pointer_like(like, fields[0]), pointer_like(like, fields[1])
-    counters, words = pointer_like(like, fields[2]), pointer_like(like, fields[3])
-    phases, lanes, scratch = fields[4], fields[5], fields[6] + lane * fields[7]
+    job = pointer_like(like, address)
+    tasks, bounds = pointer_like(like, job[TASKS]), pointer_like(like, job[BOUNDS])
+    counters, words = pointer_like(like, job[COUNTERS]), pointer_like(like, job[WORDS])
+    phases, lanes, scratch = job[PHASES], job[LANES], job[SCRATCH] + lane * job[SCRATCH_BYTES]
     for phase in range(phases):
         for turn in range(lanes):
             owner = (lane + turn) % lanes

@@ -11,33 +11,31 @@ from containers.kernels.grid import Grid, block_of
 from containers.kernels.pointers import Matrix, Pointer, at, lanes, padded, pointer_like
 from containers.kernels.staging import Static, helper
 from containers.kernels.sums import clear
-from containers.kernels.windows import Images, Sweep, gather
+from containers.kernels.windows import Images, Sweep, gather_patch
 
 _RUN = 7  # pixels at a time: enough sums to hide their latency
 _RUN_SHAPE = Static((_RUN, 1))
 
 
+@helper
 def extent(sweep: Sweep, positions: int) -> int:
     """How many inputs that many outputs read."""
     return (positions - 1) * sweep.stride + (sweep.size - 1) * sweep.dilation + 1
 
 
-_extent = helper(extent)
-
-
 @helper
 def _gather_band(x: Images, down: Sweep, across: Sweep, rows: Grid, item: int, channels: int, to: Pointer) -> Matrix:
-    band = Sweep(_extent(down, rows.block), rows.block * down.stride, down.padding, 1, rows.blocks)
-    line = Sweep(_extent(across, across.positions), 1, across.padding, 1, 1)
-    gather(x, band, line, item, 1, channels, Matrix(to, 0), padded(channels, to))
-    return Matrix(to, padded(channels, to))
+    image, index = divmod(item, rows.blocks)
+    corner, band = (index * rows.block * down.stride - down.padding, -across.padding), Matrix(to, padded(channels, to))
+    gather_patch(x, image, corner, (extent(down, rows.block), extent(across, across.positions)), channels, band)
+    return band
 
 
 @helper
 def _under(band: Matrix, down: Sweep, across: Sweep, row: int, column: int, i: int, j: int) -> Pointer:
     """The pixel of the band that tap (i, j) reads for that output."""
     y, x = row * down.stride + i * down.dilation, column * across.stride + j * across.dilation
-    return band.data + (y * _extent(across, across.positions) + x) * band.pitch
+    return band.data + (y * extent(across, across.positions) + x) * band.pitch
 
 
 @helper

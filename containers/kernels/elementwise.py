@@ -90,15 +90,13 @@ def tanh_gradient(dy: Block, y: Block) -> Block:
     return dy * (1 - y * y)
 
 
+@helper
 def random_bits(key: Any, position: Any) -> Any:
     """53 random bits for each unsigned `position`: SplitMix64, which needs no state. NumPy and kernels share it."""
     mixed = key + position * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return (mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)
-
-
-_random_bits = helper(random_bits)
 
 
 @kernel
@@ -122,5 +120,5 @@ def dropout(
             to, source = _row(y, plane, row, left), _row(x, plane, row, left)
             first = plane * numbering[0] + row * numbering[1] + left * numbering[2]
             for column in range(width):
-                bits = _random_bits(stream, np.uint64(first + column * numbering[2]))
+                bits = random_bits(stream, np.uint64(first + column * numbering[2]))
                 to[column] = source[column] * (scale if bits >= np.uint64(threshold) else 0.0)

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from containers.kernels.blocks import Block, load_row, load_rows, store_rows, where
-from containers.kernels.pointers import Matrix, Pointer, at, pointer_like
+from containers.kernels.pointers import Matrix, Pointer, at, element, pointer_like
+from containers.kernels.prefetch import LEAD, prefetch_block
 from containers.kernels.staging import Static, helper
 
 VECTOR = Static((1, 1))
@@ -53,13 +54,19 @@ def instalment(finish: Finish, result: Matrix, is_first: bool, is_last: bool) ->
 @helper
 def store_finished(shape: Static, block: Block, y: Matrix, finish: Finish, row: int, column: int, count: int) -> None:
     """Finish a block of that shape, `count` columns wide, and store it at `row` and `column`."""
-    addend, gate = finish.addend, finish.gate
     if finish.bias:
         block += load_row(shape, finish.bias + column, count)
-    if addend.data:
-        block += load_rows(shape, addend.data + (row * addend.pitch + column), addend.pitch, count)
+    if finish.addend.data:
+        block += _stream_block(shape, finish.addend, row, column, count)
     if finish.relu:
-        block = where(block < 0, 0, block)
-    if gate.data:
-        block = where(load_rows(shape, gate.data + (row * gate.pitch + column), gate.pitch, count) <= 0, 0, block)
-    store_rows(y.data + (row * y.pitch + column), y.pitch, block, count)
+        block = relu(block)
+    if finish.gate.data:
+        block = gated(block, _stream_block(shape, finish.gate, row, column, count))
+    prefetch_block(shape, element(y, row + LEAD, column), y.pitch)
+    store_rows(element(y, row, column), y.pitch, block, count)
+
+
+@helper
+def _stream_block(shape: Static, matrix: Matrix, row: int, column: int, count: int) -> Block:
+    prefetch_block(shape, element(matrix, row + LEAD, column), matrix.pitch)
+    return load_rows(shape, element(matrix, row, column), matrix.pitch, count)

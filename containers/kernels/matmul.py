@@ -14,6 +14,7 @@ from containers.kernels.finish import Finish, finish_at, instalment, store_finis
 from containers.kernels.grid import Grid, block_of
 from containers.kernels.machine import VECTOR_REGISTERS
 from containers.kernels.pointers import Matrix, Pointer, Strided, at, corner, lanes, padded, pointer_like
+from containers.kernels.prefetch import prefetch_column
 from containers.kernels.staging import Static, helper
 
 PANEL_VECTORS = VECTOR_REGISTERS // 8
@@ -45,6 +46,7 @@ def _tiles(vectors: int) -> Tiles:
 
 
 _SHORT = 2
+_TURN = 16  # steps between requests for the left operand of a later tile
 _ONE, _TWO, _THREE, _FOUR = (_tiles(min(vectors, PANEL_VECTORS)) for vectors in (1, 2, 3, 4))
 
 
@@ -69,9 +71,11 @@ def as_panels(matrix: Matrix) -> Panels:
 @helper
 def _tile(shape: Static, a: Strided, b: Matrix, c: Matrix, row: int, columns: int, depth: int, finish: Finish) -> None:
     total, left, right = zeros(shape, c.data), a.data + row * a.row_step, b.data
-    for _ in range(depth):
-        total += load_column(shape, left, a.row_step) * load_row(shape, right)
-        left, right = left + a.column_step, right + b.pitch
+    for done in range(0, depth, _TURN):
+        prefetch_column(shape, left + _TURN * a.row_step, a.row_step)
+        for _ in range(min(_TURN, depth - done)):
+            total += load_column(shape, left, a.row_step) * load_row(shape, right)
+            left, right = left + a.column_step, right + b.pitch
     store_finished(shape, total, c, finish, row, 0, columns)
 
 

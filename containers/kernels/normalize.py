@@ -11,7 +11,8 @@ from containers.kernels.blocks import Block, fill, load, store
 from containers.kernels.compiler import Work, kernel
 from containers.kernels.finish import VECTOR, Finish, gated, relu, store_finished
 from containers.kernels.grid import Grid, block_of
-from containers.kernels.pointers import Matrix, Pointer, lanes
+from containers.kernels.pointers import Matrix, Pointer, element, lanes
+from containers.kernels.prefetch import LEAD, prefetch, stream
 from containers.kernels.staging import helper
 from containers.kernels.sums import BAND, clear
 
@@ -29,14 +30,9 @@ class Normalizer(NamedTuple):
 
 
 @helper
-def _entry(matrix: Matrix, row: int, column: int) -> Pointer:
-    return matrix.data + (row * matrix.pitch + column)
-
-
-@helper
 def coefficients_at(table: Matrix, channel: int, count: int) -> tuple[Block, Block, Block]:
-    mean, scale = load(_entry(table, MEAN, channel), count), load(_entry(table, SCALE, channel), count)
-    return mean, scale, load(_entry(table, SHIFT, channel), count)
+    mean, scale = load(element(table, MEAN, channel), count), load(element(table, SCALE, channel), count)
+    return mean, scale, load(element(table, SHIFT, channel), count)
 
 
 @helper
@@ -56,22 +52,22 @@ def moment_shares(work: Work, x: Matrix, shares: Matrix, rows: Grid, channels: i
     """For each block of rows, the sum and the sum of squares about a pivot near the mean, so that neither cancels."""
     for item in range(work.start, work.stop):
         top, height = block_of(rows, item)
-        share = Matrix(_entry(shares, item * MOMENT_ROWS, 0), shares.pitch)
+        share = Matrix(element(shares, item * MOMENT_ROWS, 0), shares.pitch)
         clear(share.data, MOMENT_ROWS * share.pitch)
         for channel in range(0, channels, lanes(x.data)):
             count, total = channels - channel, fill(x.data, 0)
             for row in range(top, top + min(height, BAND)):
-                total += load(_entry(x, row, channel), count)
-            store(_entry(share, PIVOT, channel), total / min(height, BAND), count)
+                total += stream(x, row, channel, count)
+            store(element(share, PIVOT, channel), total / min(height, BAND), count)
         for band in range(top, top + height, BAND):
             for channel in range(0, channels, lanes(x.data)):
                 count = channels - channel
-                pivot, total, squares = load(_entry(share, PIVOT, channel), count), fill(x.data, 0), fill(x.data, 0)
+                pivot, total, squares = load(element(share, PIVOT, channel), count), fill(x.data, 0), fill(x.data, 0)
                 for row in range(band, min(band + BAND, top + height)):
-                    offset = load(_entry(x, row, channel), count) - pivot
+                    offset = stream(x, row, channel, count) - pivot
                     total, squares = total + offset, squares + offset * offset
-                _add_to(_entry(share, SUM, channel), total, count)
-                _add_to(_entry(share, SQUARES, channel), squares, count)
+                _add_to(element(share, SUM, channel), total, count)
+                _add_to(element(share, SQUARES, channel), squares, count)
 
 
 @kernel
@@ -80,7 +76,7 @@ def merge_moments(work: Work, shares: Matrix, rows: Grid, mean: Pointer, varianc
     for channel in range(work.start, work.stop):
         seen, centre, spread = 0.0, 0.0, 0.0
         for index in range(rows.blocks):
-            share, count = _entry(shares, index * MOMENT_ROWS, channel), float(block_of(rows, index)[1])
+            share, count = element(shares, index * MOMENT_ROWS, channel), float(block_of(rows, index)[1])
             offset = share[SUM * shares.pitch] / count
             gap = share[PIVOT * shares.pitch] + offset - centre
             spread += (
@@ -97,10 +93,10 @@ def tabulate(
 ) -> None:
     for channel in range(work.start, work.stop):
         inverse = 1 / math.sqrt(variance[channel] + epsilon)
-        _entry(table, MEAN, channel)[0] = mean[channel]
-        _entry(table, SCALE, channel)[0] = inverse * weight[channel] if weight else inverse
-        _entry(table, SHIFT, channel)[0] = bias[channel] if bias else 0.0
-        _entry(table, INVERSE_DEVIATION, channel)[0] = inverse
+        element(table, MEAN, channel)[0] = mean[channel]
+        element(table, SCALE, channel)[0] = inverse * weight[channel] if weight else inverse
+        element(table, SHIFT, channel)[0] = bias[channel] if bias else 0.0
+        element(table, INVERSE_DEVIATION, channel)[0] = inverse
 
 
 @kernel
@@ -130,8 +126,9 @@ def normalize(work: Work, x: Matrix, normalizer: Normalizer, y: Matrix, channels
             count = channels - channel
             coefficients = coefficients_at(normalizer.table, channel, count)
             for row in range(band, min(band + BAND, work.stop)):
-                value = normalized(load(_entry(x, row, channel), count), coefficients, normalizer.relu)
-                store(_entry(y, row, channel), value, count)
+                value = normalized(stream(x, row, channel, count), coefficients, normalizer.relu)
+                prefetch(element(y, row + LEAD, channel))
+                store(element(y, row, channel), value, count)
 
 
 @helper
@@ -147,18 +144,18 @@ def gradient_shares(
     """For each block of rows, a row of `shares`: the gradient of the weight, and beside it that of the bias."""
     for item in range(work.start, work.stop):
         top, height = block_of(rows, item)
-        clear(_entry(shares, item, 0), 2 * channels)
+        clear(element(shares, item, 0), 2 * channels)
         for band in range(top, top + height, BAND):
             for channel in range(0, channels, lanes(x.data)):
                 count, weighted, plain = channels - channel, fill(x.data, 0), fill(x.data, 0)
                 coefficients = coefficients_at(normalizer.table, channel, count)
                 for row in range(band, min(band + BAND, top + height)):
-                    value = load(_entry(x, row, channel), count)
-                    slope = _through_relu(load(_entry(dy, row, channel), count), value, coefficients, normalizer.relu)
+                    value = stream(x, row, channel, count)
+                    slope = _through_relu(stream(dy, row, channel, count), value, coefficients, normalizer.relu)
                     weighted, plain = weighted + slope * (value - coefficients[MEAN]), plain + slope
-                inverse = load(_entry(normalizer.table, INVERSE_DEVIATION, channel), count)
-                _add_to(_entry(shares, item, channel), weighted * inverse, count)
-                _add_to(_entry(shares, item, channels + channel), plain, count)
+                inverse = load(element(normalizer.table, INVERSE_DEVIATION, channel), count)
+                _add_to(element(shares, item, channel), weighted * inverse, count)
+                _add_to(element(shares, item, channels + channel), plain, count)
 
 
 @kernel
@@ -179,12 +176,12 @@ def input_gradient(
             count, tilt, level = channels - channel, fill(x.data, 0), fill(x.data, 0)
             coefficients = coefficients_at(normalizer.table, channel, count)
             if sums:
-                inverse = load(_entry(normalizer.table, INVERSE_DEVIATION, channel), count)
+                inverse = load(element(normalizer.table, INVERSE_DEVIATION, channel), count)
                 tilt = load(sums + channel, count) * inverse * (1 / rows)
                 level = load(sums + (channels + channel), count) * (1 / rows)
             for row in range(band, min(band + BAND, work.stop)):
-                value = load(_entry(x, row, channel), count)
-                slope = _through_relu(load(_entry(dy, row, channel), count), value, coefficients, normalizer.relu)
+                value = stream(x, row, channel, count)
+                slope = _through_relu(stream(dy, row, channel, count), value, coefficients, normalizer.relu)
                 if sums:
                     slope = slope - level - (value - coefficients[MEAN]) * tilt
                 store_finished(VECTOR, slope * coefficients[SCALE], dx, finish, row, channel, count)

@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from containers.kernels.blocks import Block, load, magnitude, sqrt, store, where
+from containers.kernels.blocks import Block, fill, load, magnitude, sqrt, store, where
 from containers.kernels.compiler import Work, kernel
-from containers.kernels.pointers import Pointer, is_single, lanes
+from containers.kernels.pointers import Matrix, Pointer, element, is_single, lanes
 from containers.kernels.rows import AHEAD, prefetch_row
 from containers.kernels.staging import helper
 
@@ -22,6 +22,16 @@ class Rule(NamedTuple):
     change: Callable[..., Block]  # of the factors, the gradient, the slots and a place in them: what to subtract
 
 
+class Gradient(NamedTuple):
+    """Rows of `width`. If sparse, it has `links` from each row to the next that adds to the same weights."""
+
+    values: Matrix
+    width: int
+    links: Pointer
+    ids: Pointer  # to update only rows that have a gradient: per row of `values`, the row of weights, or -1
+    heads: Pointer  # to update all rows: per row of weights, its first in `values`, or -1
+
+
 @kernel
 def update(
     work: Work,
@@ -32,26 +42,29 @@ def update(
     weights: Pointer,
     slots: Slots,
     size: int,
-    gradient: Pointer,
-    ids: Pointer,
-    width: int,
+    gradient: Gradient,
 ) -> None:
-    """An item is a row of the gradient. It belongs to the row of `weights` that `ids` names, or else to the same."""
-    factors = rule.factors(settings, clock[0][0], clock[1][0])
+    """An item is a row of the gradient if that has `ids`, and else one of the weights."""
+    factors, (values, width, links, ids, heads) = rule.factors(settings, clock[0][0], clock[1][0]), gradient
     for item in range(work.start, work.stop):
-        start = (ids[item] if ids else item) * width
+        coming = min(item + AHEAD, work.stop - 1)
+        if links:
+            prefetch_row(element(values, heads[coming] if heads else coming, 0), width)
         if ids:
-            coming = ids[min(item + AHEAD, work.stop - 1)] * width
             for array in (weights, *slots):
                 if array:
-                    prefetch_row(array + coming, width)
+                    prefetch_row(array + ids[coming] * width, width)
+        start, head = (ids[item] if ids else item) * width, heads[item] if heads else item
         length = min(width, size - start) if start >= 0 else 0
         for column in range(0, length, lanes(weights)):
-            index, count = start + column, length - column
-            values, slope = load(weights + index, count), load(gradient + (item * width + column), count)
+            index, count, row = start + column, length - column, head
+            current, slope = load(weights + index, count), fill(weights, 0)
+            while row >= 0:
+                slope += load(element(values, row, column), count)
+                row = links[row] if links else -1
             if weight_decay:
-                slope += values * weight_decay
-            store(weights + index, values - rule.change(factors, slope, slots, index, count), count)
+                slope += current * weight_decay
+            store(weights + index, current - rule.change(factors, slope, slots, index, count), count)
 
 
 @helper

@@ -7,7 +7,9 @@ Filters lie as (outputs, taps, inputs).
 from containers.kernels.blocks import load, store
 from containers.kernels.compiler import Work, kernel
 from containers.kernels.convolution import begin_sum
+from containers.kernels.grid import Grid, block_of
 from containers.kernels.pointers import Matrix, Pointer, at, lanes
+from containers.kernels.rows import prefetch_row
 from containers.kernels.staging import helper
 from containers.kernels.sums import clear
 from containers.kernels.windows import Images, Sweep
@@ -51,17 +53,22 @@ def peak_filter_gradient(
     dy: Matrix,
     peaks: Matrix,
     filters: Pointer,
+    outputs: Grid,
 ) -> None:
-    """An item is a filter."""
-    size = down.size * across.size * channels
-    clear(filters + work.start * size, (work.stop - work.start) * size)
-    for image in range(batch):
-        for item in range(work.start, work.stop):
-            slope, peak = at(dy, image, item).data[0], int(at(peaks, image, item).data[0])
-            if slope != 0:
-                _add_window(
-                    x, image, peak, down, across, Matrix(filters + item * size, channels), channels, slope, False
-                )
+    """An item is a block of filters, which goes through the images in order while it fetches the next."""
+    size, pixels = down.size * across.size * channels, x.height * x.width
+    for item in range(work.start, work.stop):
+        first, count = block_of(outputs, item)
+        clear(filters + first * size, count * size)
+        step = min(pixels // count + 1, 2 * down.size * across.size)
+        for image in range(batch):
+            for index in range(count):
+                for pixel in range(index * step, min(index * step + step, pixels)):
+                    prefetch_row(at(x.pixels, (image + 1) * pixels + pixel, 0).data, channels)
+                slope, peak = at(dy, image, first + index).data[0], int(at(peaks, image, first + index).data[0])
+                if slope != 0:
+                    taps = Matrix(filters + (first + index) * size, channels)
+                    _add_window(x, image, peak, down, across, taps, channels, slope, False)
 
 
 @kernel

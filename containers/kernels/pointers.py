@@ -74,6 +74,11 @@ for _test, _comparison in [(bool, "!="), (operator.not_, "==")]:
     )
 
 
+@primitive(lambda *_: types.boolean)
+def is_same(builder: Builder, first: Operand, second: Operand) -> Instruction:
+    return builder.icmp_unsigned("==", first.value, second.value)
+
+
 def lanes_of(dtype: NumbaType) -> int:
     return int(VECTOR_BYTES * 8 // dtype.bitwidth)
 
@@ -90,9 +95,14 @@ def pointer_like(builder: Builder, like: Operand, address: Operand) -> Instructi
 
 
 @helper
+def element(matrix: Matrix, row: int, column: int) -> Pointer:
+    return matrix.data + (row * matrix.pitch + column)
+
+
+@helper
 def at(matrix: Matrix, row: int, column: int) -> Matrix:
     """The part of `matrix` from that corner on. An absent matrix stays absent."""
-    return Matrix(matrix.data + (row * matrix.pitch + column), matrix.pitch) if matrix.data else matrix
+    return Matrix(element(matrix, row, column), matrix.pitch) if matrix.data else matrix
 
 
 @helper

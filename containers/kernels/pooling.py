@@ -1,16 +1,22 @@
-"""Pooling of channels-last images, a vector of channels at a time.
+"""Pooling of channels-last images.
 
 Windows come from a table per axis, so fixed and adaptive pools are one loop. Gradients are gathered by each input
 pixel from the windows over it: every element is written once, and rows can go to different threads.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
-from containers.kernels.blocks import fill, load, load_integers, store, store_integers, where
+from containers.kernels.blocks import load_integers, load_row, store_integers, where, zeros
 from containers.kernels.compiler import Work, kernel
 from containers.kernels.finish import VECTOR, Finish, store_finished
 from containers.kernels.pointers import Matrix, Pointer, lanes
+from containers.kernels.prefetch import LEAD, prefetch, prefetch_block
+from containers.kernels.staging import Static, helper
+from containers.kernels.windows import Images
+
+_TWO, _FOUR = Static((1, 2)), Static((1, 4))
 
 
 class Spans(NamedTuple):
@@ -27,73 +33,101 @@ class Spans(NamedTuple):
     weight: Pointer  # per output: this axis's factor of an average
 
 
-@kernel
-def max_pool(work: Work, x: Matrix, down: Spans, across: Spans, y: Matrix, winners: Matrix, channels: int) -> None:
-    """An item is an output row. `winners`, if present, gets the place of each maximum within its window."""
-    for item in range(work.start, work.stop):
-        image, row = divmod(item, down.outputs)
-        top, bottom = down.start[row], down.stop[row]
-        for column in range(across.outputs):
-            left, right, pixel = across.start[column], across.stop[column], item * across.outputs + column
-            for channel in range(0, channels, lanes(x.data)):
-                count, best, winner = channels - channel, fill(x.data, -math.inf), fill(x.data, 0)
-                i = top
-                while i < bottom:
-                    line, j = x.data + ((image * down.inputs + i) * across.inputs * x.pitch + channel), left
-                    while j < right:
-                        value = load(line + j * x.pitch, count)
-                        wins = (value > best) | (value != value)
-                        best, winner = (
-                            where(wins, value, best),
-                            where(wins, (i - top) * across.reach + j - left, winner),
-                        )
-                        j += across.step
-                    i += down.step
-                store(y.data + (pixel * y.pitch + channel), best, count)
-                if winners.data:
-                    store_integers(winners.data + (pixel * winners.pitch + channel), winner, count)
+Place = tuple[Spans, Spans, int, int, int, int]  # with the image, row, column and pixel number that is being computed
+Visit = Callable[[Static, Matrix, Matrix, Place, Matrix, int, int, Finish], None]
 
 
-@kernel
-def average_pool(work: Work, x: Matrix, down: Spans, across: Spans, y: Matrix, channels: int) -> None:
-    """An item is an output row."""
-    for item in range(work.start, work.stop):
-        image, row = divmod(item, down.outputs)
-        for column in range(across.outputs):
-            for channel in range(0, channels, lanes(x.data)):
-                count, total = channels - channel, fill(x.data, 0)
-                for i in range(down.start[row], down.stop[row]):
-                    line, partial = (
-                        x.data + ((image * down.inputs + i) * across.inputs * x.pitch + channel),
-                        fill(x.data, 0),
-                    )
-                    for j in range(across.start[column], across.stop[column]):
-                        partial += load(line + j * x.pitch, count)
-                    total += partial
-                mean = total * (down.weight[row] * across.weight[column])
-                store(y.data + ((item * across.outputs + column) * y.pitch + channel), mean, count)
-
-
-@kernel
-def pool_gradient(
-    work: Work, dy: Matrix, winners: Matrix, down: Spans, across: Spans, dx: Matrix, channels: int, finish: Finish
+@helper
+def _over_channels(
+    visit: Visit, source: Matrix, winners: Matrix, place: Place, y: Matrix, channels: int, finish: Finish
 ) -> None:
-    """The gradient of a max pool, or with no `winners` of an average. An item is an input row."""
+    """As many vectors at a time as there are, up to four, so that the loops over a window are paid for once."""
+    channel, width = 0, lanes(y.data)
+    while channels - channel > 3 * width:
+        visit(_FOUR, source, winners, place, y, channel, channels - channel, finish)
+        channel += 4 * width
+    if channels - channel > width:
+        visit(_TWO, source, winners, place, y, channel, channels - channel, finish)
+        channel += 2 * width
+    if channels > channel:
+        visit(VECTOR, source, winners, place, y, channel, channels - channel, finish)
+
+
+@helper
+def maximum(
+    shape: Static, x: Matrix, winners: Matrix, place: Place, y: Matrix, channel: int, count: int, finish: Finish
+) -> None:
+    down, across, image, row, column, pixel = place
+    top, left = down.start[row], across.start[column]
+    best, winner, i = zeros(shape, y.data) - math.inf, zeros(shape, y.data), top
+    while i < down.stop[row]:
+        line, j = x.data + ((image * down.inputs + i) * across.inputs * x.pitch + channel), left
+        while j < across.stop[column]:
+            prefetch_block(shape, line + (j + LEAD + across.inputs) * x.pitch, 0)
+            value = load_row(shape, line + j * x.pitch, count)
+            wins = (value > best) | (value != value)
+            best, winner = where(wins, value, best), where(wins, (i - top) * across.reach + j - left, winner)
+            j += across.step
+        i += down.step
+    store_finished(shape, best, y, finish, pixel, channel, count)
+    if winners.data:
+        prefetch(winners.data + ((pixel + LEAD) * winners.pitch + channel))
+        store_integers(winners.data + (pixel * winners.pitch + channel), winner, count)
+
+
+@helper
+def average(
+    shape: Static, x: Matrix, winners: Matrix, place: Place, y: Matrix, channel: int, count: int, finish: Finish
+) -> None:
+    down, across, image, row, column, pixel = place
+    total = zeros(shape, y.data)
+    for i in range(down.start[row], down.stop[row]):
+        line, partial = x.data + ((image * down.inputs + i) * across.inputs * x.pitch + channel), zeros(shape, y.data)
+        for j in range(across.start[column], across.stop[column]):
+            prefetch_block(shape, line + (j + LEAD + across.inputs) * x.pitch, 0)
+            partial += load_row(shape, line + j * x.pitch, count)
+        total += partial
+    store_finished(shape, total * (down.weight[row] * across.weight[column]), y, finish, pixel, channel, count)
+
+
+@helper
+def gradient(
+    shape: Static, dy: Matrix, winners: Matrix, place: Place, dx: Matrix, channel: int, count: int, finish: Finish
+) -> None:
+    """Of a maximum, or with no `winners` of an average."""
+    down, across, image, i, j, pixel = place
+    total = zeros(shape, dx.data)
+    for row in range(down.first_reader[i], down.stop_reader[i]):
+        for column in range(across.first_reader[j], across.stop_reader[j]):
+            reader = (image * down.outputs + row) * across.outputs + column
+            prefetch_block(shape, dy.data + ((reader + LEAD) * dy.pitch + channel), 0)
+            slope = load_row(shape, dy.data + (reader * dy.pitch + channel), count)
+            if winners.data:
+                prefetch(winners.data + ((reader + LEAD) * winners.pitch + channel))
+                winner = load_integers(slope, winners.data + (reader * winners.pitch + channel), count)
+                total = where(
+                    winner == (i - down.start[row]) * across.reach + j - across.start[column], total + slope, total
+                )
+            else:
+                total += slope * (down.weight[row] * across.weight[column])
+    store_finished(shape, total, dx, finish, pixel, channel, count)
+
+
+@kernel
+def pool(
+    work: Work,
+    visit: Visit,
+    source: Matrix,
+    winners: Matrix,
+    down: Spans,
+    across: Spans,
+    y: Images,
+    channels: int,
+    finish: Finish,
+) -> None:
+    """An item is a row of `y`. `winners`, if present, has the place of each maximum within its window."""
     for item in range(work.start, work.stop):
-        image, i = divmod(item, down.inputs)
-        top, bottom = down.first_reader[i], down.stop_reader[i]
-        for j in range(across.inputs):
-            left, right = across.first_reader[j], across.stop_reader[j]
-            for channel in range(0, channels, lanes(dy.data)):
-                count, total = channels - channel, fill(dy.data, 0)
-                for row in range(top, bottom):
-                    for column in range(left, right):
-                        pixel = (image * down.outputs + row) * across.outputs + column
-                        slope = load(dy.data + (pixel * dy.pitch + channel), count)
-                        if winners.data:
-                            winner = load_integers(slope, winners.data + (pixel * winners.pitch + channel), count)
-                            place = (i - down.start[row]) * across.reach + j - across.start[column]
-                            total += where(winner == place, slope, 0)
-                        else:
-                            total += slope * (down.weight[row] * across.weight[column])
-                store_finished(VECTOR, total, dx, finish, item * across.inputs + j, channel, count)
+        image, row = divmod(item, y.height)
+        for column in range(y.width):
+            place = down, across, image, row, column, item * y.width + column
+            _over_channels(visit, source, winners, place, y.pixels, channels, finish)

@@ -1,13 +1,16 @@
 """The glue to numba's compiler: inlined helpers, primitives that write LLVM, and compile-time values."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-import numba
 from numba import types
+from numba.core import compiler
+from numba.core.codegen import CPUCodeLibrary
 from numba.core.imputils import lower_constant
-from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
 from numba.extending import lower_builtin, models, register_model, typeof_impl
 
 NumbaType: TypeAlias = Any
@@ -15,13 +18,33 @@ Builder: TypeAlias = Any
 Instruction: TypeAlias = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# No reference counting and no exceptions, so that the machine code needs nothing from numba or Python.
-OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+def target() -> Any:
+    return cpu_target.target_context
 
 
-def helper(function: Function) -> Function:
-    """Compile `function` into the kernels that call it."""
-    return cast(Function, numba.njit(forceinline=True, **OPTIONS)(function))
+class _Unoptimized(CPUCodeLibrary):  # type: ignore[misc]
+    """Only collects LLVM. numba would optimise and assemble each helper by itself, and again within each caller."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@functools.cache
+def translate(function: Callable[..., Any], kinds: tuple[NumbaType, ...]) -> Any:
+    """numba's translation of `function` to LLVM, for those argument types."""
+    flags = compiler.Flags()
+    # With no reference counts, and no error for a division by zero, the code needs nothing from numba or Python.
+    flags.nrt, flags.error_model = False, "numpy"
+    flags.forceinline = flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    library = _Unoptimized(target().codegen(), function.__name__)
+    return compiler.compile_extra(cpu_target.typing_context, target(), function, kinds, None, flags, {}, library)
 
 
 class Operand(NamedTuple):
@@ -29,6 +52,21 @@ class Operand(NamedTuple):
 
     value: Instruction
     type: NumbaType
+
+
+def _plain(kind: NumbaType) -> NumbaType:
+    """One type for all integers that fit it, and no literals, so that calls share their code."""
+    if isinstance(kind, types.BaseAnonymousTuple):
+        return types.BaseTuple.from_types([_plain(field) for field in kind])
+    return types.int64 if isinstance(kind, types.Integer) and kind != types.uint64 else types.unliteral(kind)
+
+
+_TYPES: dict[Any, NumbaType] = {}
+
+
+def function_type(function: Callable[..., Any]) -> NumbaType:
+    """The type of a helper that is passed as an argument."""
+    return _TYPES[function]
 
 
 def define(
@@ -40,15 +78,15 @@ def define(
     """
 
     def resolve(_template: Any, arguments: tuple[NumbaType, ...], _keywords: Any) -> Any:
-        plain = [types.int64 if isinstance(kind, types.Integer) else types.unliteral(kind) for kind in arguments]
-        result = returns(*plain)
-        return result and result(*plain)
+        result = returns(*(plain := list(map(_plain, arguments))))
+        return None if result is None else Signature(result, plain, None)
 
     def lower(context: Any, builder: Builder, signature: Any, values: list[Instruction]) -> Instruction:
         result = generate(builder, *map(Operand, values, signature.args))
         return context.get_dummy_value() if signature.return_type == types.none else result
 
-    infer_global(name, types.Function(type("Primitive", (AbstractTemplate,), {"key": name, "generic": resolve})))
+    _TYPES[name] = types.Function(type("Primitive", (AbstractTemplate,), {"key": name, "generic": resolve}))
+    infer_global(name, _TYPES[name])
     lower_builtin(name, *(patterns or [types.VarArg(types.Any)]))(lower)
 
 
@@ -62,8 +100,20 @@ def primitive(returns: Callable[..., NumbaType] = lambda *_: types.none) -> Call
     return decorate
 
 
-def target() -> Any:
-    return numba.core.registry.cpu_target.target_context
+def call_translated(builder: Builder, translated: Any, arguments: list[Instruction]) -> Instruction:
+    return target().call_internal_no_propagate(builder, translated.fndesc, translated.signature, arguments)[1]
+
+
+def helper(function: Function) -> Function:
+    """Let kernels call `function`, which is compiled into them. Python can still call it too."""
+
+    def call(builder: Builder, *operands: Operand) -> Instruction:
+        translated = translate(function, tuple(operand.type for operand in operands))
+        target().add_linking_libs([translated.library])
+        return call_translated(builder, translated, [operand.value for operand in operands])
+
+    define(function, call, lambda *kinds: translate(function, kinds).signature.return_type)
+    return function
 
 
 @dataclass(frozen=True)

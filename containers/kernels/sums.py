@@ -4,6 +4,7 @@ from containers.kernels.blocks import fill, load, store
 from containers.kernels.compiler import Work, kernel
 from containers.kernels.grid import Grid, block_of
 from containers.kernels.pointers import Matrix, Pointer, lanes
+from containers.kernels.prefetch import stream
 from containers.kernels.staging import helper
 
 BAND = 16  # rows summed in registers before they join the total: memory is read in order, and rounding stays small
@@ -27,5 +28,5 @@ def column_sums(work: Work, x: Matrix, totals: Matrix, rows: Grid, columns: Grid
             for column in range(0, width, lanes(total)):
                 count, partial = width - column, fill(total, 0)
                 for row in range(band, min(band + BAND, top + height)):
-                    partial += load(x.data + (row * x.pitch + left + column), count)
+                    partial += stream(x, row, left + column, count)
                 store(total + column, load(total + column, count) + partial, count)

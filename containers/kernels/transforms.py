@@ -7,7 +7,7 @@ import numpy as np
 
 from containers.kernels.blocks import BlockType, transfer
 from containers.kernels.compiler import routine
-from containers.kernels.pointers import Matrix, lanes
+from containers.kernels.pointers import WORD, Matrix, lanes
 from containers.kernels.staging import Builder, Instruction, Operand, Static, primitive
 
 Coefficients = tuple[tuple[float, ...], ...]
@@ -90,19 +90,35 @@ def _apply(builder: Builder, matrix: Coefficients, vectors: list[Instruction]) -
 
 @primitive()
 def _transform_vectors(
-    builder: Builder, matrices: Operand, source: Operand, source_step: Operand, to: Operand, step: Operand
+    builder: Builder,
+    matrices: Operand,
+    source: Operand,
+    source_step: Operand,
+    line: Operand,
+    to: Operand,
+    step: Operand,
 ) -> None:
     down, across = matrices.type.value
-    height, width = len(down[0]), len(across[0])
-    tile = transfer(builder, BlockType(source.type.dtype, height * width), source, source_step, None)
-    rows = [_apply(builder, across, tile[start : start + width]) for start in range(0, len(tile), width)]
-    columns = [_apply(builder, down, list(column)) for column in zip(*rows, strict=True)]
-    results = [vector for row in zip(*columns, strict=True) for vector in row]
-    transfer(builder, BlockType(to.type.dtype, len(results)), to, step, None, results)
+    rows = []
+    for row in range(len(down[0])):
+        start = Operand(builder.gep(source.value, [builder.mul(line.value, WORD(row))]), source.type)
+        vectors = transfer(builder, BlockType(source.type.dtype, len(across[0])), start, source_step, None)
+        rows.append(_apply(builder, across, vectors))
+    line_step = Operand(builder.mul(step.value, WORD(len(across))), step.type)
+    for index, column in enumerate(zip(*rows, strict=True)):
+        start = Operand(builder.gep(to.value, [builder.mul(step.value, WORD(index))]), to.type)
+        transfer(
+            builder, BlockType(to.type.dtype, len(down)), start, line_step, None, _apply(builder, down, list(column))
+        )
 
 
 @routine
-def transform(matrices: Static, source: Matrix, to: Matrix, channels: int) -> None:
-    """Transform a tile that has one row per position. Rows are read and written to a whole vector."""
+def transform(matrices: Static, source: Matrix, line: int, to: Matrix, channels: int) -> None:
+    """Transform a tile with one row per position, whose lines start `line` rows apart in `source`.
+
+    Rows are read and written to a whole vector.
+    """
     for channel in range(0, channels, lanes(to.data)):
-        _transform_vectors(matrices, source.data + channel, source.pitch, to.data + channel, to.pitch)
+        _transform_vectors(
+            matrices, source.data + channel, source.pitch, line * source.pitch, to.data + channel, to.pitch
+        )

@@ -15,7 +15,9 @@ from containers.kernels.matmul import STRIP, as_panels, multiply, panel_width
 from containers.kernels.pointers import Matrix, Pointer, Strided, at, lanes, padded, pointer_like
 from containers.kernels.staging import Static, helper
 from containers.kernels.transforms import Scheme, transform
-from containers.kernels.windows import Images, Sweep, from_channel, gather
+from containers.kernels.windows import Images, Sweep, from_channel, gather_patch
+
+RUN = 4  # the most tiles in a patch, which should stay in the first cache
 
 
 class Tiling(NamedTuple):
@@ -53,9 +55,20 @@ def _tile(stage: Stage, tile: int) -> Matrix:
 def _transform_tiles(
     matrices: Static, images: Images, tiling: Tiling, first: int, count: int, channels: int, patch: Pointer, to: Stage
 ) -> None:
-    for tile in range(count):
-        gather(images, tiling.down, tiling.across, first + tile, 1, channels, Matrix(patch, 0), to.pitch)
-        transform(matrices, Matrix(patch, to.pitch), _tile(to, tile), channels)
+    """Tiles side by side overlap, so a run of them is gathered as one patch."""
+    (down, across), done = tiling, 0
+    while done < count:
+        line, column = divmod(first + done, across.positions)
+        image, row = divmod(line, down.positions)
+        run = min(count - done, across.positions - column, RUN)
+        corner = row * down.stride - down.padding, column * across.stride - across.padding
+        width = (run - 1) * across.stride + across.size
+        gather_patch(images, image, corner, (down.size, width), channels, Matrix(patch, to.pitch))
+        for tile in range(run):
+            transform(
+                matrices, at(Matrix(patch, to.pitch), tile * across.stride, 0), width, _tile(to, done + tile), channels
+            )
+        done += run
 
 
 @routine
@@ -74,7 +87,14 @@ def _deliver(patch: Matrix, y: Images, tiling: Tiling, tile: int, channels: int,
 
 @kernel
 def transform_filters(
-    work: Work, matrices: Static, packed: Pointer, taps: int, groups: Groups, transformed: Pointer, points: int
+    work: Work,
+    matrices: Static,
+    packed: Pointer,
+    taps: int,
+    line: int,
+    groups: Groups,
+    transformed: Pointer,
+    points: int,
 ) -> None:
     """From packed filters with one matrix per tap to the same with one per point. An item is an input channel."""
     for item in range(work.start, work.stop):
@@ -86,6 +106,7 @@ def transform_filters(
             transform(
                 matrices,
                 Matrix(source.data + row, step),
+                line,
                 Matrix(to.data + row, step),
                 min(to.pitch, groups.outputs - column),
             )
@@ -135,7 +156,7 @@ def convolve_tiles(
                     no_finish(filters),
                 )
             for tile in range(count):
-                transform(scheme.result, _tile(products, tile), patch, channels)
+                transform(scheme.result, _tile(products, tile), reading.across.size, patch, channels)
                 _deliver(
                     patch, from_channel(y, channel), writing, first + tile, channels, finish_at(finish, 0, channel)
                 )
@@ -193,5 +214,9 @@ def filter_gradient_of_tiles(
         for channel in range(groups.inputs):
             share = at(shares, item // columns.blocks * taps * groups.inputs + channel, column)
             transform(
-                scheme.filter_gradient, _tile(sums, channel), Matrix(share.data, groups.inputs * shares.pitch), width
+                scheme.filter_gradient,
+                _tile(sums, channel),
+                reading.across.size,
+                Matrix(share.data, groups.inputs * shares.pitch),
+                width,
             )

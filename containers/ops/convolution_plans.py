@@ -20,7 +20,7 @@ from containers.kernels.matmul import PANEL_VECTORS, STRIP
 from containers.kernels.pointers import Matrix, Strided
 from containers.kernels.transforms import TILE_SIZES, Scheme, scheme_for
 from containers.kernels.windows import Images, Sweep
-from containers.kernels.winograd import Tiling, convolve_tiles, filter_gradient_of_tiles, transform_filters
+from containers.kernels.winograd import RUN, Tiling, convolve_tiles, filter_gradient_of_tiles, transform_filters
 from containers.ops.normalize import normalizer
 from containers.ops.sums import sum_shares
 
@@ -221,7 +221,7 @@ class Problem:
     def _by_tiles(self, tiles: Tiles, packed: View, finish: Finish) -> list[Call]:
         filters, groups, images = self._panels(tiles.points), self.groups, self.x.shape[0]
         prepare = transform_filters(
-            tiles.scheme.filters, packed.pointer, self.taps, groups, filters.pointer, tiles.points
+            tiles.scheme.filters, packed.pointer, self.taps, self.across.size, groups, filters.pointer, tiles.points
         )
         fitting = _CACHE_BYTES // (tiles.points * self.inputs * self.itemsize)
         strips, columns = self._strips(images * tiles.per_image, STRIP if fitting >= STRIP else STRIP // 2)
@@ -237,7 +237,7 @@ class Problem:
             columns,
             finish,
         )
-        scratch = self._stage_bytes(tiles, strips.block + 1, self.inputs) + self._stage_bytes(
+        scratch = self._stage_bytes(tiles, strips.block + RUN, self.inputs) + self._stage_bytes(
             tiles, strips.block + 1, self.panel
         )
         return [
@@ -266,7 +266,9 @@ class Problem:
             columns,
             batch,
         )
-        scratch = self._stage_bytes(tiles, batch + 1, self.inputs + columns.block) + 2 * self._stage_bytes(tiles, 0, 0)
+        scratch = self._stage_bytes(tiles, batch + RUN, self.inputs + columns.block) + 2 * self._stage_bytes(
+            tiles, 0, 0
+        )
         scratch += self._stage_bytes(tiles, self.groups.inputs, columns.block)
         flops = images * self._tile_flops(tiles) + _FILTER * rows.blocks * tiles.points * self.weights
         return Call(binding, rows.blocks * self.groups.number * columns.blocks, self._cost(flops), scratch), shares

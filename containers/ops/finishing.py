@@ -19,6 +19,12 @@ def per_channel(vector: Array, rank: int) -> Array:
     return vector.reshape(-1, *[1] * (rank - 2))
 
 
+def finish_of(
+    dtype: DType, bias: View | None = None, addend: View | None = None, gate: View | None = None, relu: bool = False
+) -> Finish:
+    return Finish(pointer_of(bias, dtype), matrix_of(addend, dtype), matrix_of(gate, dtype), int(relu))
+
+
 @dataclass(frozen=True)
 class Finishing(Op):
     """The last three inputs are an optional bias, addend and gate, applied as `Finish` says."""
@@ -42,4 +48,4 @@ class Finishing(Op):
         return [y if gate is None else np.where(gate <= 0, 0, y)]
 
     def finish(self, dtype: DType, bias: View | None, addend: View | None, gate: View | None) -> Finish:
-        return Finish(pointer_of(bias, dtype), matrix_of(addend, dtype), matrix_of(gate, dtype), int(self.relu))
+        return finish_of(dtype, bias, addend, gate, self.relu)

@@ -6,6 +6,7 @@ from typing import Any
 from containers.graph.graph import Emitter, Node, Op
 from containers.graph.values import Array, Spec, Value
 from containers.graph.views import Layout, View, matrix_of
+from containers.kernels.grid import cut
 from containers.kernels.peaks import peak_filter_gradient, peak_image_gradient
 from containers.ops.convolution import FilterGradient, ImageGradient
 from containers.ops.convolution_plans import images_of
@@ -37,11 +38,11 @@ class PeakFilterGradient(Op):
 
     def emit(self, code: Emitter, x: View, dy: View, winners: View, gradient: View) -> None:
         down, across = self.dense.geometry.sweeps(x.shape[2:])
-        batch, channels = x.shape[:2]
+        (batch, channels), filters = x.shape[:2], cut(dy.shape[1], code.shares)
         binding = peak_filter_gradient(
-            images_of(x), batch, channels, down, across, dy.matrix, winners.matrix, gradient.pointer
+            images_of(x), batch, channels, down, across, dy.matrix, winners.matrix, gradient.pointer, filters
         )
-        code.call(binding, dy.shape[1])
+        code.call(binding, filters.blocks)
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,11 @@ from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
 from containers.graph.values import Array, DType, Shape, Spec, Value
 from containers.graph.views import Layout, View, matrix_of
 from containers.kernels import pooling as kernels
+from containers.kernels.finish import Finish
 from containers.kernels.grid import ceil_div
 from containers.kernels.pooling import Spans
-from containers.ops.finishing import UNFINISHED, Finishing
+from containers.ops.convolution_plans import images_of
+from containers.ops.finishing import UNFINISHED, Finishing, finish_of
 
 
 class Windows(NamedTuple):
@@ -82,12 +84,23 @@ def _tables(axis: Windows) -> tuple[Array, ...]:
     return start, stop, first_reader, stop_reader, 1 / np.array(axis.divisors)
 
 
-def _spans(code: Emitter, axes: tuple[Windows, ...]) -> tuple[Spans, Spans]:
+def _emit(
+    code: Emitter,
+    visit: kernels.Visit,
+    axes: tuple[Windows, ...],
+    source: View,
+    winners: View | None,
+    y: View,
+    finish: Finish,
+) -> None:
     def describe(axis: Windows) -> Spans:
         start, stop, *rest = (code.constant(table).pointer for table in _tables(axis))
         return Spans(axis.inputs, len(axis.ranges), start, stop, axis.ranges[0].step, axis.reach, *rest)
 
-    return describe(axes[0] if len(axes) == 2 else adaptive_windows(1, 1)), describe(axes[-1])
+    down, across = describe(axes[0] if len(axes) == 2 else adaptive_windows(1, 1)), describe(axes[-1])
+    places, result = matrix_of(winners, np.dtype(np.uint8)), images_of(y)
+    binding = kernels.pool(visit, source.matrix, places, down, across, result, y.shape[1], finish)
+    code.call(binding, y.shape[0] * result.height)
 
 
 def _visits(axes: tuple[Windows, ...], x: Value) -> int:
@@ -119,10 +132,7 @@ class MaxPool(Op):
         return 8 * _visits(self.axes, node.outputs[0])
 
     def emit(self, code: Emitter, x: View, y: View, winners: View) -> None:
-        down, across = _spans(code, self.axes)
-        code.call(
-            kernels.max_pool(x.matrix, down, across, y.matrix, winners.matrix, x.shape[1]), x.shape[0] * down.outputs
-        )
+        _emit(code, kernels.maximum, self.axes, x, winners, y, finish_of(y.dtype))
 
 
 @dataclass(frozen=True)
@@ -147,8 +157,7 @@ class AveragePool(Op):
         return 4 * _visits(self.axes, node.outputs[0])
 
     def emit(self, code: Emitter, x: View, y: View) -> None:
-        down, across = _spans(code, self.axes)
-        code.call(kernels.average_pool(x.matrix, down, across, y.matrix, x.shape[1]), x.shape[0] * down.outputs)
+        _emit(code, kernels.average, self.axes, x, None, y, finish_of(y.dtype))
 
 
 @dataclass(frozen=True)
@@ -176,7 +185,5 @@ class PoolGradient(Finishing):
         return 8 * _visits(self.axes, node.outputs[0])
 
     def emit(self, code: Emitter, dy: View, winners: View | None, *rest: View) -> None:
-        (*finish, dx), (down, across) = rest, _spans(code, self.axes)
-        places, ending = matrix_of(winners, np.dtype(np.uint8)), self.finish(dy.dtype, *finish)
-        binding = kernels.pool_gradient(dy.matrix, places, down, across, dx.matrix, dx.shape[1], ending)
-        code.call(binding, dx.shape[0] * down.inputs)
+        *finish, dx = rest
+        _emit(code, kernels.gradient, self.axes, dy, winners, dx, self.finish(dx.dtype, *finish))

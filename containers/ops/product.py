@@ -7,7 +7,7 @@ from containers.graph.graph import Emitter, Gradients, Graph, Node
 from containers.graph.values import Array, Spec, Value
 from containers.graph.views import Layout, View
 from containers.kernels.filters import Filters
-from containers.kernels.grid import ceil_div, cut
+from containers.kernels.grid import blocks_of, ceil_div, cut, round_up
 from containers.kernels.machine import VECTOR_BYTES
 from containers.kernels.matmul import PANEL_VECTORS, SLAB, STRIP, product
 from containers.kernels.pointers import Strided
@@ -66,8 +66,13 @@ class Product(Finishing):
         panel, slab = PANEL_BYTES // itemsize, min(depth, SLAB)
         row_pieces = min(code.shares, max(1, height // _ROWS_PER_PACKING)) if height > 2 * width else 1
         column_pieces = max(ceil_div(code.shares, row_pieces), ceil_div(width * slab * itemsize, _PACKED_BYTES))
-        columns = cut(width, column_pieces, panel)
+        columns = cut(width, round_up(column_pieces, ceil_div(code.shares, row_pieces)), VECTOR_BYTES // itemsize)
+        columns = blocks_of(width, max(columns.block, min(panel, width)))
         rows = cut(height, min(ceil_div(code.shares, columns.blocks), ceil_div(height, STRIP)), 2)
         operands = _strided(a, self.transpose_a), _strided(b, self.transpose_b)
         binding = product(*operands, y.matrix, rows, columns, depth, finish)
-        code.call(binding, rows.blocks * columns.blocks, scratch=(SLAB * STRIP + slab * columns.block) * itemsize)
+        code.call(
+            binding,
+            rows.blocks * columns.blocks,
+            scratch=(SLAB * STRIP + slab * round_up(columns.block, panel)) * itemsize,
+        )

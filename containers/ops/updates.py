@@ -11,10 +11,12 @@ from containers.graph.values import INT64, Array, Spec, Value
 from containers.graph.views import Layout, View, pointer_of
 from containers.kernels import optimizers as kernels
 from containers.kernels.grid import ceil_div
-from containers.kernels.rows import merge_duplicates
-from containers.ops.rows import NANOSECONDS_PER_ROW
+from containers.kernels.pointers import Matrix, Pointer
+from containers.kernels.rows import chain_by_row, chain_duplicates
+from containers.ops.rows import NANOSECONDS_PER_ROW, Scatter
 
 SLOTS = 2  # the most arrays of state that an optimizer keeps beside a parameter
+_NANOSECONDS_PER_LINK = 4
 _ROW = 256  # a dense parameter is updated as rows of this length
 
 
@@ -28,6 +30,7 @@ class Update(Op):
     index: int
     weight_decay: float
     settings: tuple[float, ...]
+    every_row: bool = False  # whether a sparse gradient stands for a dense one, whose other rows are zero
 
     mutates = tuple(range(1 + SLOTS))
     rule: ClassVar[kernels.Rule]
@@ -43,7 +46,9 @@ class Update(Op):
         *state, gradient, ids, clock, _ = inputs
         state = [array for array in state if array is not None]
         rows: Any = ...
-        if ids is not None:
+        if self.every_row:
+            (gradient,) = Scatter(state[0].shape).compute(ids, gradient)
+        elif ids is not None:
             rows, positions = np.unique(ids[ids >= 0], return_inverse=True)
             np.add.at(merged := np.zeros_like(state[0][rows]), positions, gradient[ids >= 0])
             gradient = merged
@@ -61,7 +66,9 @@ class Update(Op):
     def cost(self, node: Node) -> float:
         gradient, ids = node.inputs[1 + SLOTS : 3 + SLOTS]
         assert gradient
-        return traffic_cost(7 * gradient.nbytes) + (ids.size * NANOSECONDS_PER_ROW if ids else 0)
+        return traffic_cost(7 * (node.operands[0] if self.every_row else gradient).nbytes) + (
+            ids.size * NANOSECONDS_PER_ROW if ids else 0
+        )
 
     def emit(
         self,
@@ -69,39 +76,32 @@ class Update(Op):
         weights: View,
         first: View,
         second: View,
-        gradient: View,
+        values: View,
         ids: View | None,
         clock: View,
         token: View,
     ) -> None:
-        width = gradient.shape[1] if ids else _ROW
+        absent, items = Pointer(INT64), ceil_div(weights.size, _ROW)
+        gradient = kernels.Gradient(Matrix(values.pointer, _ROW), _ROW, absent, absent, absent)
         if ids:
-            bits = ids.size.bit_length() + 1
-            table, unique = code.temporary((1 << bits,), INT64), code.temporary(ids.shape, INT64)
-            sums = code.temporary(gradient.shape, gradient.dtype)
-            code.call(
-                merge_duplicates(
-                    ids.pointer, ids.size, gradient.matrix, width, table.pointer, bits, unique.pointer, sums.pointer
-                )
+            items, cost = weights.shape[0] if self.every_row else ids.size, ids.size * _NANOSECONDS_PER_LINK
+            links, index = (code.temporary((count,), INT64).pointer for count in (ids.size, items))
+            if self.every_row:
+                code.call(chain_by_row(ids.pointer, ids.size, index, links), items, cost=cost)
+            else:
+                table = code.temporary((1 << (bits := ids.size.bit_length() + 2),), INT64).pointer
+                code.call(chain_duplicates(ids.pointer, ids.size, table, bits, index, links), cost=cost)
+            gradient = kernels.Gradient(
+                values.matrix, values.shape[1], links, *((absent, index) if self.every_row else (index, absent))
             )
-            ids, gradient = unique, sums
-        slots, time = (
-            (pointer_of(first, weights.dtype), pointer_of(second, weights.dtype)),
-            (clock.pointer, clock.pointer + self.index),
+        slots = pointer_of(first, weights.dtype), pointer_of(second, weights.dtype)
+        time = clock.pointer, clock.pointer + self.index
+        code.call(
+            kernels.update(
+                self.rule, self.settings, self.weight_decay, time, weights.pointer, slots, weights.size, gradient
+            ),
+            items,
         )
-        binding = kernels.update(
-            self.rule,
-            self.settings,
-            self.weight_decay,
-            time,
-            weights.pointer,
-            slots,
-            weights.size,
-            gradient.pointer,
-            pointer_of(ids, INT64),
-            width,
-        )
-        code.call(binding, ceil_div(gradient.size, width))
 
 
 class SgdUpdate(Update):

@@ -10,6 +10,8 @@ from containers.ops.convolution import Convolve, FilterGradient
 from containers.ops.elementwise import Add, Relu, ReluGradient
 from containers.ops.finishing import ADDEND, GATE, Finishing
 from containers.ops.normalize import Normalize
+from containers.ops.rows import Scatter
+from containers.ops.updates import SLOTS, Update
 
 # Given a node and the producer of one of its inputs: the producer, changed to do the work of both.
 Rule = Callable[[Node, Node], Node | None]
@@ -85,3 +87,19 @@ def normalize_on_reading(graph: Graph) -> Graph:
                 op = replace(reader.op, rectified=node.op.relu)
                 changed[reader] = replace(reader, op=op, inputs=(*node.inputs[:2], *reader.inputs[2:]))
     return graph.with_nodes(changed.get(node, node) for node in graph.nodes)
+
+
+def update_from_rows(graph: Graph) -> Graph:
+    """An update reads a table's gradient as the rows that it was made from, so the dense one is never written."""
+    producers, nodes = graph.producers(), []
+    for node in graph.nodes:
+        gradient = node.inputs[1 + SLOTS] if isinstance(node.op, Update) else None
+        if (
+            isinstance(node.op, Update)
+            and gradient in producers
+            and isinstance((source := producers[gradient]).op, Scatter)
+        ):
+            inputs = (*node.inputs[: 1 + SLOTS], *reversed(source.inputs), *node.inputs[3 + SLOTS :])
+            node = replace(node, op=replace(node.op, every_row=True), inputs=inputs)
+        nodes.append(node)
+    return graph.with_nodes(nodes)

@@ -9,7 +9,7 @@ operation, at a few nanoseconds per call.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -22,7 +22,7 @@ from containers.kernels.compiler import Binding
 from containers.kernels.pointers import Pointer
 from containers.runtime.layout import Layouts
 
-_SHARE = 3_000  # nanoseconds of work that justify a thread of their own
+_SHARE = 10_000  # nanoseconds of work that justify a thread of their own
 _HEAVY = 100_000  # a node that gives each thread this much needs no company in its phase
 
 Moment = tuple[int, int]  # an act, and a phase within it
@@ -113,7 +113,11 @@ class _Timeline:
         self._barrier = self._latest = (0, 0)
 
     def acts(self) -> list[Act]:
-        return [self._acts[index] for index in sorted(self._acts)]
+        acts, places = [self._acts[index] for index in sorted(self._acts)], dict[Region, float]()
+        for act in acts:
+            for phase in act.phases:
+                _follow_data(phase, places)
+        return acts
 
     def add(self, node: Node, calls: list[Call], is_interpreted: bool) -> None:
         views, barrier = self._layouts.views, self._barrier
@@ -142,3 +146,25 @@ class _Timeline:
         self._unread.update((key, max(end, self._unread.get(key, end))) for key in read)
         self._latest = max(self._latest, end)
         self._barrier = end if node.op.is_barrier else barrier
+
+
+def _follow_data(phase: list[tuple[Node, Call]], places: dict[Region, float]) -> None:
+    """Threads take even shares of a phase from left to right. Sort it so that each meets the data that it had last,
+    which is in its own cache. `places` has where, from 0 to 1, each region was last used."""
+    if len(phase) < 2:
+        return
+
+    def place(index: int) -> float:
+        known = [region for region in regions[index] if region in places]
+        weight = sum(region.nbytes for region in known)
+        return sum(places[region] * region.nbytes for region in known) / weight if weight else index / len(phase)
+
+    regions = [set(regions_of(call)) for _, call in phase]
+    users = Counter(region for own in regions for region in own)
+    regions = [{region for region in own if users[region] <= 4} for own in regions]  # the others are everywhere
+    order, total, done = sorted(range(len(phase)), key=place), sum(call.cost for _, call in phase) or 1, 0.0
+    for index in order:
+        cost = phase[index][1].cost
+        places.update(dict.fromkeys(regions[index], (done + cost / 2) / total))
+        done += cost
+    phase[:] = [phase[index] for index in order]

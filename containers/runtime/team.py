@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import math
 import threading
 import weakref
@@ -18,7 +19,8 @@ from containers.kernels.pointers import Pointer
 from parallel import Pool
 
 _SHORTEST_TASK = 2_000  # nanoseconds
-_TASKS_PER_LANE = 8  # in a long phase, so that an early thread finds something to steal
+_WIDE = 20_000  # a call that has this much for every lane goes to all
+_TASKS_PER_LANE = 16  # in a long phase, so that an early thread finds something to steal
 
 Entry = Callable[[int, int], None]
 
@@ -32,27 +34,44 @@ def zeroed_words(count: int) -> Array:
 
 
 class Tasks:
-    """Phases of calls, cut into tasks and dealt to the lanes in even, contiguous shares."""
+    """Phases of calls, cut into tasks and dealt to the lanes."""
 
     def __init__(self, phases: Sequence[Sequence[tuple[Call, int]]], lanes: int) -> None:
         """Each call comes with the position of its arguments among the program's words."""
-        rows: list[tuple[int, int, int, int]] = []
-        queued = np.zeros((len(phases), lanes), np.int64)
-        for phase, calls in enumerate(phases):
-            total, done = sum(call.cost for call, _ in calls), 0.0
-            busy = max(1, min(lanes, int(total / _SHORTEST_TASK)))
-            per_lane = max(1, min(_TASKS_PER_LANE, int(total / busy / (4 * _SHORTEST_TASK))))
-            for call, position in calls:
-                pieces = min(call.items, math.ceil(call.cost / total * busy * per_lane)) if busy > 1 else 1
-                for piece in range(pieces := max(pieces, 1)):
-                    start, stop = (call.items * bound // pieces for bound in (piece, piece + 1))
-                    rows.append((call.binding.address, position, start, stop))
-                    middle = done + call.cost * (start + stop) / (2 * call.items)
-                    queued[phase, min(int(busy * middle / total), busy - 1) if busy > 1 else 0] += 1
-                done += call.cost
-        self.table, self.bounds = np.array(rows, np.int64), np.concatenate([[0], queued.cumsum()])
+        queues = [queue for calls in phases for queue in _deal(calls, lanes)]
+        self.table = np.array([task for queue in queues for task in queue], np.int64)
+        self.bounds = np.cumsum([0, *map(len, queues)])
         self.phases, self.lanes = len(phases), lanes
-        self.is_shared = bool(queued[:, 1:].any())
+        self.is_shared = any(queue for index, queue in enumerate(queues) if index % lanes)
+
+
+def _deal(calls: Sequence[tuple[Call, int]], lanes: int) -> list[list[tuple[int, ...]]]:
+    """One phase's queues. Every lane gets the same part of each wide call, and a run of the others."""
+    queues: list[list[tuple[int, ...]]] = [[] for _ in range(lanes)]
+    total = sum(call.cost for call, _ in calls)
+    busy = max(1, min(lanes, int(total / _SHORTEST_TASK)))
+    grain = total / busy / max(1, min(_TASKS_PER_LANE, int(total / busy / (4 * _SHORTEST_TASK))))
+
+    def tasks(call: Call, position: int, first: int, count: int) -> list[tuple[int, ...]]:
+        pieces = max(1, min(count, math.ceil(call.cost * count / call.items / grain))) if busy > 1 else 1
+        bounds = [first + count * piece // pieces for piece in range(pieces + 1)]
+        return [(call.binding.address, position, *span) for span in itertools.pairwise(bounds)]
+
+    wide, narrow = [], []
+    for call, position in calls:
+        (wide if call.items >= lanes and call.cost >= lanes * _WIDE else narrow).append((call, position))
+    for lane, queue in enumerate(queues):
+        turn = lane * len(wide) // lanes  # lanes start at different calls, so that they do not all want the bus at once
+        for call, position in wide[turn:] + wide[:turn]:
+            first, stop = (call.items * bound // lanes for bound in (lane, lane + 1))
+            queue += tasks(call, position, first, stop - first)
+    rest, done = sum(call.cost for call, _ in narrow) or 1, 0.0
+    for call, position in narrow:
+        for task in tasks(call, position, 0, call.items):
+            cost = call.cost * (task[crew.STOP] - task[crew.START]) / call.items
+            queues[min(int(busy * (done + cost / 2) / rest), busy - 1)].append(task)
+            done += cost
+    return queues
 
 
 class Job:

@@ -1,0 +1,48 @@
+"""Asking for memory before it is needed.
+
+Kernels go down a few rows at a time, or through narrowed slices, and the hardware does not foresee either order.
+Without these requests the passes between products wait on latency, and take two to three times as long.
+"""
+
+from llvmlite import ir
+
+from containers.kernels.blocks import INT, Block, llvm_call, load
+from containers.kernels.machine import CACHE_LINE, VECTOR_BYTES
+from containers.kernels.pointers import WORD, Matrix, element, lanes_of
+from containers.kernels.staging import Builder, Instruction, Operand, helper, primitive
+
+LEAD = 24  # rows
+
+
+def _request(builder: Builder, address: Instruction) -> None:
+    byte_address = builder.bitcast(address, ir.IntType(8).as_pointer())
+    llvm_call(builder, "llvm.prefetch.p0", ir.VoidType(), byte_address, INT(0), INT(3), INT(1))
+
+
+@primitive()
+def prefetch(builder: Builder, pointer: Operand) -> None:
+    """Harmless at any address."""
+    _request(builder, pointer.value)
+
+
+@primitive()
+def prefetch_block(builder: Builder, shape: Operand, pointer: Operand, pitch: Operand) -> None:
+    (rows, vectors), lanes = shape.type.value, lanes_of(pointer.type.dtype)
+    for row in range(rows):
+        start = builder.gep(pointer.value, [builder.mul(pitch.value, WORD(row))])
+        for vector in range(0, vectors, CACHE_LINE // VECTOR_BYTES):
+            _request(builder, builder.gep(start, [WORD(vector * lanes)]))
+
+
+@primitive()
+def prefetch_column(builder: Builder, shape: Operand, pointer: Operand, step: Operand) -> None:
+    """What `load_column` would read."""
+    for row in range(shape.type.value[0]):
+        _request(builder, builder.gep(pointer.value, [builder.mul(step.value, WORD(row))]))
+
+
+@helper
+def stream(matrix: Matrix, row: int, column: int, count: int) -> Block:
+    """Load a vector, and ask for the one that is `LEAD` rows further down."""
+    prefetch(element(matrix, row + LEAD, column))
+    return load(element(matrix, row, column), count)
