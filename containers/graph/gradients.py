@@ -39,11 +39,11 @@ class GradientBlock(NamedTuple):
 
 
 def common_block(parameters: Sequence["Parameter"]) -> GradientBlock | None:
-    """The block that the first parameter's gradient is in, if all of its members still have theirs there."""
-    block = parameters[0].held_gradient if parameters else None
-    if isinstance(block, GradientBlock) and all(p.held_gradient is block for p in block.layout.parameters):
-        return block
-    return None
+    """The first block that any of them has its gradient in, if all of its members still have theirs there."""
+    block = next((p.held_gradient for p in parameters if isinstance(p.held_gradient, GradientBlock)), None)
+    if block and [p for p in block.layout.parameters if p.held_gradient is not block]:
+        return None
+    return block
 
 
 @dataclass(frozen=True, eq=False)

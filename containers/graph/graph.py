@@ -129,11 +129,10 @@ class Node:
     outputs: tuple[Value, ...]
     origin: Origin = field(default_factory=Origin)
     site: int = 0  # where it runs, and so the home of its outputs
+    operands: list[Value] = field(init=False)  # the inputs that are present
 
-    @property
-    def operands(self) -> list[Value]:
-        """The inputs that are present."""
-        return [value for value in self.inputs if value is not None]
+    def __post_init__(self) -> None:
+        self.operands = [value for value in self.inputs if value is not None]
 
     @property
     def has_effect(self) -> bool:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -151,12 +151,7 @@ class Stored:
 
     def write(self, array: ArrayLike) -> None:
         self.latest()[...] = array
-        self.mark_written()
-
-    def mark_written(self, now: int | None = None) -> None:
-        self._written_at = now or WEIGHTS.tick()
-        if self.holder is not None:
-            self.holder.resend(self)
+        mark_written([self])
 
     @property
     def written_at(self) -> int:
@@ -177,7 +172,7 @@ class Stored:
         if spec != self.spec:
             self._array, self.spec = aligned_copy(self.storage(), spec), spec
             self.designed_at = DESIGN.tick()
-            self.mark_written()
+            mark_written([self])
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_array": self.latest(), "holder": None, "loans": set()}
@@ -188,6 +183,14 @@ class Stored:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(shape={self.shape}, dtype={self.dtype})"
+
+
+def mark_written(changed: Iterable[Stored]) -> None:
+    now = WEIGHTS.tick()
+    for stored in changed:
+        stored._written_at = now
+        if stored.holder is not None:
+            stored.holder.resend(stored)
 
 
 class _Loan:

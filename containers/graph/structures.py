@@ -73,5 +73,7 @@ def as_numbers(data: Any, name: str) -> Array:
 
 
 def arrays_of(data: Any, name: str) -> tuple[list[Array], Structure]:
+    if isinstance(data, np.ndarray):
+        return [as_numbers(data, name)], LEAF
     leaves, structure = flatten(data)
     return [as_numbers(leaf, name) for leaf in leaves], structure

@@ -1,6 +1,7 @@
 """Where a value lies in memory, while that memory has no address yet."""
 
 import enum
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -33,6 +34,7 @@ def axis_order(rank: int, channels_last: bool) -> tuple[int, ...]:
     return (0, *range(2, rank), 1) if channels_last and rank > 2 else tuple(range(rank))
 
 
+@functools.lru_cache(maxsize=1024)
 def dense_strides(shape: Shape, channels_last: bool = False) -> Shape:
     strides, step = [0] * len(shape), 1
     for axis in reversed(axis_order(len(shape), channels_last)):
@@ -65,8 +67,10 @@ class View(NamedTuple):
     @property
     def matrix(self) -> Matrix:
         """For the CHANNELS layout: one row per position, one column per channel."""
-        outer = [stride for size, stride in self._axes(True, without=1) if size > 1]
-        return Matrix(self.pointer, outer[-1] if outer else self.shape[1])
+        for axis in (*range(len(self.shape) - 1, 1, -1), 0):
+            if self.shape[axis] > 1:
+                return Matrix(self.pointer, self.strides[axis])
+        return Matrix(self.pointer, self.shape[1])
 
     @property
     def rows(self) -> int:
@@ -108,7 +112,8 @@ class View(NamedTuple):
         return all(outer > inner for outer, inner in itertools.pairwise(strides))
 
     def fits(self, layout: Layout, channels_last: bool) -> bool:
-        if layout is Layout.ANY or self.size <= 1:
+        is_images = layout is Layout.CHANNELS or (layout is Layout.ALIKE and channels_last)
+        if layout is Layout.ANY or self.strides == dense_strides(self.shape, is_images) or self.size <= 1:
             return True
         if layout is Layout.ALIKE:
             return self.has_order(channels_last)

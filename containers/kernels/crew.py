@@ -29,9 +29,13 @@ _IDLE_SPINS = 1 << 16  # a millisecond or two: long enough to bridge the Python 
 
 
 # A job is a row of words too. Queue `phase * lanes + lane` holds the tasks from its entry in BOUNDS to the next.
-TASKS, BOUNDS, COUNTERS, WORDS, PHASES, LANES, SCRATCH, SCRATCH_BYTES = range(8)
+TASKS, BOUNDS, COUNTERS, WORDS, PHASES, LANES, ARRAYS, RELOCATIONS, RELOCATION_COUNT, SCRATCH, SCRATCH_BYTES = range(11)
+# A relocation says that a word is an address within one of the job's ARRAYS, of which the first holds the scratch.
+POSITION, ARRAY, OFFSET, RELOCATION_WORDS = range(4)
+_DATA = object.__basicsize__ // 8  # a NumPy array's C struct begins with the address of its data
 
 
+@helper
 def counter_words(phases: int, lanes: int) -> int:
     return CURSORS + lanes * (phases + LINE)
 
@@ -71,11 +75,30 @@ def _call(builder: Builder, function: Operand, words: Operand, *share: Operand) 
 
 
 @helper
+def _address_of(job: Pointer, array: int) -> int:
+    """ARRAYS has the arrays' ids. Asking each for its address in Python would cost more than a small model's pass."""
+    address: int = pointer_like(job, pointer_like(job, job[ARRAYS])[array])[_DATA]
+    return address
+
+
+@helper
+def _prepare(job: Pointer) -> None:
+    counters, words = pointer_like(job, job[COUNTERS]), pointer_like(job, job[WORDS])
+    for index in range(counter_words(job[PHASES], job[LANES])):
+        counters[index] = 0
+    for index in range(job[RELOCATION_COUNT]):
+        relocation = pointer_like(job, job[RELOCATIONS]) + index * RELOCATION_WORDS
+        address = _address_of(job, relocation[ARRAY]) + relocation[OFFSET]
+        if words[relocation[POSITION]] != address:  # else the other threads keep their copy of the line
+            words[relocation[POSITION]] = address
+
+
+@helper
 def _work_through(like: Pointer, address: int, lane: int) -> None:
     job = pointer_like(like, address)
     tasks, bounds = pointer_like(like, job[TASKS]), pointer_like(like, job[BOUNDS])
     counters, words = pointer_like(like, job[COUNTERS]), pointer_like(like, job[WORDS])
-    phases, lanes, scratch = job[PHASES], job[LANES], job[SCRATCH] + lane * job[SCRATCH_BYTES]
+    phases, lanes, scratch = job[PHASES], job[LANES], _address_of(job, 0) + job[SCRATCH] + lane * job[SCRATCH_BYTES]
     for phase in range(phases):
         for turn in range(lanes):
             owner = (lane + turn) % lanes
@@ -99,10 +122,9 @@ def _work_through(like: Pointer, address: int, lane: int) -> None:
             _relax(spins)
 
 
-def lead(board: Pointer, job: int, counters: Pointer, counter_count: int) -> None:
+def lead(board: Pointer, job: int) -> None:
     """Do the job at that address, with whoever is watching `board`. No helper is left inside it afterwards."""
-    for index in range(counter_count):
-        counters[index] = 0
+    _prepare(pointer_like(board, job))
     _write(board + POSTED, job)
     _work_through(board, job, 0)
     _write(board + POSTED, 0)

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from containers.kernels.compiler import Work, kernel
 from containers.kernels.copy import copy_matrix
+from containers.kernels.grid import Grid, block_of
 from containers.kernels.matmul import Panels, pack, panel_width, panels_at
-from containers.kernels.pointers import Matrix, Pointer, Strided
+from containers.kernels.pointers import Matrix, Pointer, Strided, at, corner, element
+from containers.kernels.prefetch import prefetch
 from containers.kernels.staging import helper
 from containers.kernels.sums import clear
 
@@ -41,33 +43,50 @@ def group_panels(packed: Pointer, groups: Groups, taps: int, group: int, tap: in
 
 
 @kernel
-def pack_filters(work: Work, filters: Filters, groups: Groups, packed: Pointer) -> None:
-    """An item is one tap of one group."""
-    inputs, outputs = groups.inputs // filters.bundle, groups.outputs // filters.bundle
+def pack_filters(work: Work, filters: Filters, groups: Groups, chunks: Grid, packed: Pointer) -> None:
+    """An item is a chunk of one group's inputs. It goes a panel at a time through all taps, which lie side by side."""
+    width = panel_width(packed)
     for item in range(work.start, work.stop):
-        group, tap = divmod(item, filters.taps)
-        panels = group_panels(packed, groups, filters.taps, group, tap, 0)
-        if filters.bundle > 1:
-            clear(panels.data, groups.inputs * panels.pitch)
-        for member in range(filters.bundle):
-            offset = (group * filters.bundle + member) * filters.group_step + tap * filters.tap_step
-            source = Strided(filters.first.data + offset, filters.first.row_step, filters.first.column_step)
-            if filters.bundle > 1:
-                diagonal = panels.data + member * (inputs * panels.pitch + outputs)
-                copy_matrix(source, Matrix(diagonal, panels.pitch), inputs, outputs)
-            else:
-                pack(source, panels, inputs, outputs)
+        group, (first, count) = item // chunks.blocks, block_of(chunks, item)
+        for column in range(0, groups.outputs, width):
+            for tap in range(filters.taps):
+                panel = group_panels(packed, groups, filters.taps, group, tap, column)
+                start = filters.first.data + (group * filters.bundle * filters.group_step + tap * filters.tap_step)
+                source = corner(Strided(start, filters.first.row_step, filters.first.column_step), first, column)
+                rows = Panels(panel.data + first * panel.pitch, panel.pitch, panel.step)
+                if filters.bundle == 1:
+                    pack(source, rows, count, min(width, groups.outputs - column))
+                else:
+                    _pack_diagonal(source, filters, groups, Matrix(rows.data, rows.pitch))
+
+
+@helper
+def _pack_diagonal(source: Strided, filters: Filters, groups: Groups, to: Matrix) -> None:
+    inputs, outputs = groups.inputs // filters.bundle, groups.outputs // filters.bundle
+    clear(to.data, groups.inputs * to.pitch)
+    for member in range(filters.bundle):
+        own = Strided(source.data + member * filters.group_step, source.row_step, source.column_step)
+        copy_matrix(own, at(to, member * inputs, member * outputs), inputs, outputs)
 
 
 @kernel
-def unpack_filters(work: Work, matrices: Matrix, groups: Groups, taps: int, bundle: int, weights: Pointer) -> None:
-    """The way back, for gradients: from a plain matrix per group to contiguous weights. An item is an input channel."""
-    inputs, outputs = groups.inputs // bundle, groups.outputs // bundle
+def unpack_filters(
+    work: Work, matrices: Matrix, groups: Groups, taps: int, bundle: int, chunks: Grid, weights: Pointer
+) -> None:
+    """The way back, for gradients: from a plain matrix per group to contiguous weights.
+
+    An item is a chunk of the outputs of one of the user's groups.
+    """
+    inputs = groups.inputs // bundle
     for item in range(work.start, work.stop):
-        own_group, channel = divmod(item, inputs)
+        own_group, (first, count) = item // chunks.blocks, block_of(chunks, item)
         group, member = divmod(own_group, bundle)
-        row = group * taps * groups.inputs + member * inputs + channel
-        source = Strided(matrices.data + (row * matrices.pitch + member * outputs), 1, groups.inputs * matrices.pitch)
-        copy_matrix(
-            source, Matrix(weights + (own_group * outputs * inputs + channel) * taps, inputs * taps), outputs, taps
-        )
+        source = element(matrices, group * taps * groups.inputs + member * inputs, member * chunks.size + first)
+        to = Matrix(weights + (own_group * chunks.size + first) * inputs * taps, inputs * taps)
+        if taps == 1:
+            copy_matrix(Strided(source, 1, matrices.pitch), to, count, inputs)
+        for channel in range(inputs if taps > 1 else 0):
+            own = Strided(source + channel * matrices.pitch, 1, groups.inputs * matrices.pitch)
+            for tap in range(taps):
+                prefetch(corner(own, 0, tap).data + 4 * matrices.pitch)
+            copy_matrix(own, at(to, 0, channel * taps), count, taps)

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from containers.graph.errors import ShapeError
 from containers.graph.gradients import BlockLayout, GradientBlock, SparseGradient, common_block
 from containers.graph.graph import Graph, Origin, Rows
-from containers.graph.stored import WEIGHTS, Buffer, Parameter, Stored
+from containers.graph.stored import WEIGHTS, Buffer, Parameter, Stored, mark_written
 from containers.graph.structures import Structure, arrays_of, as_numbers, flatten
 from containers.graph.values import Array, Spec, Value
 from containers.modules.component import Component
@@ -29,6 +29,7 @@ from containers.passes.simplify import prune
 from containers.runtime.frame import Frame, run
 from parallel import Engine, default_engine
 
+_AT_ONCE = contextlib.nullcontext()
 _ACCUMULATING = threading.Lock()
 
 
@@ -117,18 +118,12 @@ def _plan_pass(engine: Engine, module: Component, signature: Signature, training
     )
 
 
-def _changing(plan: _Forward, plans: Plans) -> contextlib.AbstractContextManager[Any]:
-    """Passes that change buffers take turns, so that no change is lost."""
-    return _changing_buffers(plan, plans) if plan.buffers else contextlib.nullcontext()
-
-
 @contextlib.contextmanager
-def _changing_buffers(plan: _Forward, plans: Plans) -> Any:
+def _taking_turns(plan: _Forward, plans: Plans) -> Iterator[None]:
+    """For passes that change buffers, so that no change is lost."""
     with plans.lock:
         yield
-    now = WEIGHTS.tick()
-    for buffer in plan.buffers:
-        buffer.mark_written(now)
+    mark_written(plan.buffers)
 
 
 def infer(module: Component, x: Any, engine: Engine | None, out: Any) -> Any:
@@ -142,7 +137,7 @@ def infer(module: Component, x: Any, engine: Engine | None, out: Any) -> Any:
     plan.notice_new_weights()
     wanted = None if out is None else _checked_out(module, plan, out)
     direct = wanted if wanted and _can_write_directly(wanted, arrays) else None
-    with _changing(plan, plans):
+    with _taking_turns(plan, plans) if plan.buffers else _AT_ONCE:
         results = run(plan.program, plans.host(engine), [INFERENCE_KEY, *arrays], direct)
     if wanted is None:
         return plan.structure.build(results)
@@ -177,7 +172,7 @@ def forward(
     plan, host = plans.get(engine, _plan_pass, module, *settings, key=settings), plans.host(engine)
     results, frame = [host.empty(*spec) for spec in plan.results], Frame(plan.program, host)
     backward = Backward(type(module).__name__, plan, frame)
-    with _changing(plan, plans):
+    with _taking_turns(plan, plans) if plan.buffers else _AT_ONCE:
         frame.advance([plans.next_key() if training else INFERENCE_KEY, *arrays], results)
     return plan.structure.build(results), backward
 
@@ -232,12 +227,12 @@ class Backward:
 def _accumulate_block(block: GradientBlock) -> None:
     """Sums go into the new arrays, since the caller may hold the old."""
     parameters = block.layout.parameters
-    if (earlier := common_block(parameters)) and earlier.layout.parameters == parameters:
+    reached = [parameter for parameter in parameters if parameter.held_gradient is not None]
+    if (earlier := common_block(reached)) and earlier.layout.parameters == parameters:
         np.add(block.array, earlier.array, out=block.array)
     else:
-        for parameter in parameters:
-            if parameter.held_gradient is not None:
-                block.view_for(parameter)[...] += np.asarray(parameter.grad)
+        for parameter in reached:
+            block.view_for(parameter)[...] += np.asarray(parameter.grad)
     for parameter in parameters:
         parameter.held_gradient = block
 

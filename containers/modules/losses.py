@@ -12,7 +12,7 @@ from containers.graph.values import INT64, Value
 from containers.modules.basic import as_floats
 from containers.modules.component import Component
 from containers.modules.layer import user_code
-from containers.modules.plans import Plan, Plans, compiled
+from containers.modules.plans import INFERENCE_KEY, Plan, Plans, compiled
 from containers.modules.tracing import Signature, Tracer, one_array
 from containers.ops.copy import cast
 from containers.ops.custom import Context, CustomLoss
@@ -42,7 +42,8 @@ class Loss(Component):
         signatures = Signature.of(outputs, structure), Signature.of(targets, target_structure)
         plans, engine = Plans.of(self), default_engine()
         plan = plans.get(engine, _plan, self, *signatures, key=signatures)
-        value, *gradients = run(plan.program, plans.host(engine), [plans.next_key(), *outputs, *targets])
+        key = plans.next_key() if plan.is_random else INFERENCE_KEY
+        value, *gradients = run(plan.program, plans.host(engine), [key, *outputs, *targets])
         return float(value), lambda: plan.structure.build(gradients)
 
     def trace(self, tracer: Tracer, output: Any, target: Any) -> tuple[Value, list[Value]]:
@@ -74,13 +75,16 @@ class Loss(Component):
 @dataclass
 class _LossPlan(Plan):
     structure: Structure
+    is_random: bool
 
 
 def _plan(engine: Engine, loss: Loss, output: Signature, target: Signature) -> _LossPlan:
     tracer = Tracer(training=True)
     value, gradients = loss.trace(tracer, tracer.inputs(output), tracer.inputs(target))
     tracer.graph.outputs = [value, *gradients]
-    return _LossPlan(compiled(tracer.graph, tracer, engine), output.structure)
+    return _LossPlan(
+        compiled(tracer.graph, tracer, engine), output.structure, tracer.random_key in tracer.graph.readers()
+    )
 
 
 class CrossEntropyLoss(Loss):

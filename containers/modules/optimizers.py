@@ -4,13 +4,14 @@ import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from containers.graph.errors import ShapeError
-from containers.graph.gradients import BlockLayout, GradientBlock, SparseGradient, common_block
+from containers.graph.gradients import BlockLayout, SparseGradient, common_block
 from containers.graph.graph import Graph, Origin, Rows
-from containers.graph.stored import WEIGHTS, Buffer, Parameter
+from containers.graph.stored import Buffer, Parameter, mark_written
 from containers.graph.values import INT64, Array, Spec, Value
 from containers.modules.module import Module
 from containers.modules.plans import INFERENCE_KEY, Plan, Plans, compiled
@@ -26,12 +27,34 @@ def _constant(value: float, shape: tuple[int, ...]) -> float:
     return value
 
 
+class StepCounts:
+    """How often each parameter has been updated. While the same ones keep coming, their counts are one array."""
+
+    def __init__(self) -> None:
+        self._earlier: dict[Parameter, float] = {}
+        self._parameters: tuple[Parameter, ...] = ()
+        self._clock = np.zeros(1)
+
+    def next_clock(self, rate: float, parameters: tuple[Parameter, ...]) -> Array:
+        """The learning rate, and the number of each parameter's next step."""
+        if parameters is not self._parameters:
+            self._earlier = self._earlier | dict(zip(self._parameters, self._clock[1:].tolist(), strict=True))
+            self._parameters, self._clock = parameters, np.array([0.0, *(self._earlier.get(p, 0) for p in parameters)])
+        clock = self._clock + 1
+        clock[0] = rate
+        return clock
+
+    def advance(self, clock: Array) -> None:
+        """Count the step that `next_clock` was last asked for."""
+        self._clock = clock
+
+
 class Optimizer(ABC):
     """Its state belongs to the parameters that it has met, and lasts from one Trainer or loop to the next."""
 
     def __init__(self, lr: float, weight_decay: float) -> None:
         self.lr, self.weight_decay = lr, real("weight_decay", weight_decay)
-        self.steps: dict[Parameter, int] = {}
+        self.steps = StepCounts()
         self._slots: dict[Parameter, list[Buffer]] = {}
 
     @property
@@ -59,7 +82,7 @@ class Optimizer(ABC):
         return slots[: len(starts)]
 
     def add_updates(self, graph: Graph, tracer: Tracer, gradients: dict[Parameter, Value | Rows]) -> None:
-        """Append the updates to `graph`, with one more input, which `clock` fills."""
+        """Append the updates to `graph`, with one more input, for the clock."""
         clock = graph.input(Spec((1 + len(gradients),), np.dtype(np.float64)))
         graph.origin = Origin(type(self).__name__)
         for index, (parameter, gradient) in enumerate(gradients.items(), 1):
@@ -68,34 +91,24 @@ class Optimizer(ABC):
             graph.apply(self.update(index), tracer.read(parameter), *slots, values, ids, clock, None)
         graph.state |= tracer.graph.state
 
-    def clock(self, parameters: Sequence[Parameter]) -> Array:
-        """The learning rate, and the number of each parameter's next step."""
-        steps = self.steps
-        return np.array([self._lr, *[steps.get(parameter, 0) + 1 for parameter in parameters]])
-
-    def count_step(self, parameters: Sequence[Parameter], clock: Array) -> None:
-        self.steps.update(zip(parameters, clock[1:].tolist(), strict=True))
-
     def step(self, model: Module, *, engine: Engine | None = None) -> None:
         """Update the parameters that have a gradient. Call `model.zero_grad()` before the next backward pass."""
         plans, engine = Plans.of(model), engine or default_engine()
         for parameter in plans.parameters if plans.holders else ():
             parameter.require_free("step an optimizer by hand")
-        reached = [p for p in plans.parameters if p.held_gradient is not None and p.requires_grad]
-        block = common_block([p for p in reached if isinstance(p.held_gradient, GradientBlock)])
-        others = tuple([p for p in reached if p.held_gradient is not block])
-        if block and len(reached) - len(others) != len(block.layout.parameters):  # part of it is not this model's
-            block, others = None, tuple(reached)
+        block = common_block(plans.parameters)
+        outside = [p for p in plans.parameters if p.held_gradient is not block]
+        others = tuple([p for p in outside if p.held_gradient is not None and p.requires_grad])
         gradients = [_arrays_of_gradient(parameter) for parameter in others]
         settings = block and block.layout, others, tuple([len(g[0]) if len(g) == 2 else None for g in gradients])
-        plan = plans.get(engine, _plan, self, *settings, key=(self, self.update(0), settings))
-        parameters = block.layout.parameters + others if block else others
-        clock, arrays = self.clock(parameters), itertools.chain([block.array] if block else [], *gradients)
+        plan = plans.get(engine, _plan, self, plans.parameters, *settings, key=(self, self.update(0), settings))
+        clock, arrays = (
+            self.steps.next_clock(self._lr, plan.trained),
+            itertools.chain([block.array] if block else [], *gradients),
+        )
         run(plan.program, plans.host(engine), [INFERENCE_KEY, *arrays, clock])
-        self.count_step(parameters, clock)
-        now = WEIGHTS.tick()
-        for parameter in parameters:
-            parameter.mark_written(now)
+        self.steps.advance(clock)
+        mark_written(plan.trained)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(lr={self.lr})"
@@ -118,13 +131,19 @@ def _arrays_of_gradient(parameter: Parameter) -> tuple[Array, ...]:
     raise ShapeError(f"a gradient of shape {shape} does not fit its parameter of shape {parameter.shape}")
 
 
+@dataclass
+class _StepPlan(Plan):
+    trained: tuple[Parameter, ...]
+
+
 def _plan(
     engine: Engine,
     optimizer: Optimizer,
+    own: Sequence[Parameter],
     layout: BlockLayout | None,
     others: Sequence[Parameter],
     rows: Sequence[int | None],
-) -> Plan:
+) -> _StepPlan:
     tracer = Tracer(training=True)
     graph, gradients = tracer.graph, dict[Parameter, Value | Rows]()
     if layout:
@@ -137,8 +156,9 @@ def _plan(
         else:
             values = Spec((count, *parameter.shape[1:]), parameter.dtype)
             gradients[parameter] = Rows(graph.input(Spec((count,), INT64)), graph.input(values))
-    optimizer.add_updates(graph, tracer, gradients)
-    return Plan(compiled(graph, tracer, engine))
+    trained = tuple(p for p in own if p in gradients and p.requires_grad)  # the block may be a larger model's
+    optimizer.add_updates(graph, tracer, {parameter: gradients[parameter] for parameter in trained})
+    return _StepPlan(compiled(graph, tracer, engine), trained)
 
 
 def _floats(*settings: float) -> tuple[float, ...]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from containers.graph.graph import Graph
-from containers.graph.stored import Holder, Parameter
+from containers.graph.stored import DESIGN, Holder, Parameter
 from containers.graph.values import Array
 from containers.modules.component import Component, DesignWatch
 from containers.modules.randomness import current_seed, pass_key
@@ -35,7 +35,7 @@ def compiled(graph: Graph, tracer: Tracer, engine: Engine) -> Program:
 
 class Plans:
     def __init__(self) -> None:
-        self._watch = DesignWatch()
+        self._watch, self._current_at = DesignWatch(), -1
         self._cache: PlanCache[Plan] = PlanCache(lambda plan: plan.program.nbytes)
         self._arenas = Arenas()
         self._seed, self._passes = current_seed(), itertools.count()
@@ -47,12 +47,15 @@ class Plans:
     def of(component: Component) -> "Plans":
         """Those of `component`, less any that a change to it has outdated."""
         plans: Plans = vars(component).get("_plans") or vars(component).setdefault("_plans", Plans())
+        if plans._current_at == (now := DESIGN.now):
+            return plans
         with plans.lock:
             if plans._watch.has_changed(component):
                 plans._cache.clear()
                 state = dict.fromkeys(component.named_state().values())
                 plans.holders = {stored.holder for stored in state if stored.holder}
                 plans.parameters = [stored for stored in state if isinstance(stored, Parameter)]
+            plans._current_at = now
         return plans
 
     def get(self, engine: Engine, make: Callable[..., SomePlan], *arguments: Any, key: Hashable) -> SomePlan:

@@ -14,7 +14,7 @@ from containers.graph.views import View
 from containers.kernels.convolution import convolve, filter_gradient, spread
 from containers.kernels.filters import Filters, Groups, pack_filters, unpack_filters
 from containers.kernels.finish import Finish
-from containers.kernels.grid import Grid, ceil_div, cut, round_up
+from containers.kernels.grid import Grid, blocks_of, ceil_div, cut, round_up
 from containers.kernels.machine import BYTES_PER_NANOSECOND, FLOPS_PER_NANOSECOND, VECTOR_BYTES
 from containers.kernels.matmul import PANEL_VECTORS, STRIP
 from containers.kernels.pointers import Matrix, Strided
@@ -28,6 +28,7 @@ _CACHE_BYTES = 256 << 10  # what one stage of a kernel may keep in the second ca
 _SUM_BYTES = 1 << 20  # of filter gradients that one item accumulates
 # What moving one element costs, counted in flops.
 _GATHER, _TRANSFORM, _FILTER = 4, 16, 48
+_CHUNK = 16  # channels of weights that are packed or unpacked together
 _NANOSECONDS_PER_WEIGHT = 0.5  # to pack or unpack
 
 
@@ -96,10 +97,11 @@ class Problem:
         total = shares if shares.shape[0] == 1 else self.code.temporary(shares.shape[1:], shares.dtype)
         if total is not shares:
             sum_shares(self.code, shares, Matrix(total.pointer, 0))
+        chunks = blocks_of(self.groups.outputs // self.bundle, _CHUNK)
         binding = unpack_filters(
-            Matrix(total.pointer, self.outputs), self.groups, self.taps, self.bundle, gradient.pointer
+            Matrix(total.pointer, self.outputs), self.groups, self.taps, self.bundle, chunks, gradient.pointer
         )
-        self.code.call(binding, self.x.shape[1], cost=gradient.size * _NANOSECONDS_PER_WEIGHT)
+        self.code.call(binding, self.own_groups * chunks.blocks, cost=gradient.size * _NANOSECONDS_PER_WEIGHT)
 
     def _emit(self, calls: list[Call]) -> None:
         for call in calls:
@@ -110,9 +112,12 @@ class Problem:
         return self.code.temporary((self.groups.number, matrices, self.groups.inputs, columns), self.x.dtype)
 
     def _pack(self, filters: Filters) -> View:
-        packed, items = self._panels(self.taps), self.groups.number * self.taps
-        binding = pack_filters(filters._replace(bundle=self.bundle), self.groups, packed.pointer)
-        self.code.call(binding, items, cost=self.taps * self.weights * _NANOSECONDS_PER_WEIGHT)
+        packed = self._panels(self.taps)
+        chunks = blocks_of(self.groups.inputs, self.groups.inputs if self.bundle > 1 else _CHUNK)
+        binding = pack_filters(filters._replace(bundle=self.bundle), self.groups, chunks, packed.pointer)
+        self.code.call(
+            binding, self.groups.number * chunks.blocks, cost=self.taps * self.weights * _NANOSECONDS_PER_WEIGHT
+        )
         return packed
 
     def _cost(self, flops: float) -> float:

@@ -51,7 +51,7 @@ def partition(graph: Graph, workers: int, homes: Mapping[int, int]) -> list[Grap
                 inputs,
                 outputs,
                 state,
-                [replace(node, site=0) for node in nodes],
+                [replace(node, site=0) if node.site else node for node in nodes],
                 has_fixed_weights=graph.has_fixed_weights,
             )
         )

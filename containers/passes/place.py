@@ -1,5 +1,6 @@
 """Placement: which worker each branch, and so each value and parameter, lives on."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -30,7 +31,8 @@ class Placement:
 
     def apply(self, graph: Graph) -> Graph:
         """Give each node its site. State that has no home yet settles with its first reader."""
-        placed = graph.with_nodes(replace(node, site=self.worker_of(node.origin.path)) for node in graph.nodes)
+        sites = functools.cache(self.worker_of)
+        placed = graph.with_nodes(replace(node, site=sites(node.origin.path)) for node in graph.nodes)
         readers = placed.readers()
         for key, value in placed.state.items():
             self.homes.setdefault(key, readers[value][0].site if readers[value] else 0)

@@ -2,9 +2,9 @@
 
 from containers.graph.graph import Graph, Node
 from containers.graph.values import Value
-from containers.ops.aliasing import Join
+from containers.ops.aliasing import Join, Split
 from containers.ops.convolution import Convolve
-from containers.ops.elementwise import Relu
+from containers.ops.elementwise import Relu, ReluGradient
 from containers.ops.finishing import BIAS
 from containers.ops.normalize import Fold, Moments, Normalize
 from containers.ops.pooling import MaxPool
@@ -62,5 +62,42 @@ def fold_norms(graph: Graph) -> Graph:
             inputs[BIAS - 1], inputs[BIAS] = new.apply(Fold(), inputs[BIAS - 1], inputs[BIAS], node.inputs[1])
             rewriter.replace(node, new.add(folded[node].op, *inputs))
         else:
+            rewriter.keep(node)
+    return rewriter.graph
+
+
+def gate_beside_producers(graph: Graph) -> Graph:
+    """Move ReLU gradients across splits and joins, to where the kernel that makes their input can absorb them."""
+    rewriter, producers = Rewriter(graph), graph.producers()
+    joins = {(node.op, node.inputs, node.site): node.outputs[0] for node in graph.nodes if isinstance(node.op, Join)}
+    absorbed: set[Node] = set()
+    for node in graph.nodes:
+        new, source = rewriter.graph.beside(node), producers.get(node.operands[0]) if node.operands else None
+        if isinstance(node.op, Split):
+            gates = [
+                gate
+                for part in node.outputs
+                if (gate := rewriter.only_reader(node, part))
+                and isinstance(gate.op, ReluGradient)
+                and gate.inputs[0] is part
+            ]
+            joined = joins.get((Join(node.op.axis), tuple(gate.inputs[1] for gate in gates), node.site))
+            if joined and len(gates) == len(node.outputs):
+                whole = new.add(ReluGradient(), node.inputs[0], joined)
+                rewriter.rename(new.apply(node.op, whole), [gate.outputs[0] for gate in gates])
+                absorbed.update(gates)
+                continue
+        elif (
+            isinstance(node.op, ReluGradient)
+            and source
+            and isinstance(source.op, Join)
+            and rewriter.only_reader(source) is node
+        ):
+            parts, axis = source.operands, source.op.axis
+            outputs = new.apply(Split(axis, tuple(part.shape[axis] for part in parts)), node.inputs[1])
+            gated = [new.add(node.op, part, y) for part, y in zip(parts, outputs, strict=True)]
+            rewriter.replace(node, new.add(source.op, *gated))
+            continue
+        if node not in absorbed:
             rewriter.keep(node)
     return rewriter.graph

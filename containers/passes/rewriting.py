@@ -24,8 +24,9 @@ class Rewriter:
         assert [value.spec for value in new] == [value.spec for value in old]
         last.outputs = tuple(old)
 
-    def only_reader(self, node: Node) -> Node | None:
-        """The one node that reads the first output of `node`, if it is at the same site."""
-        readers = self._readers[node.outputs[0]]
-        is_only = len(readers) == 1 and readers[0].site == node.site and node.outputs[0] not in self._outputs
-        return readers[0] if is_only else None
+    def only_reader(self, node: Node, output: Value | None = None) -> Node | None:
+        """The one node that reads that output of `node`, by default its first, if it is at the same site."""
+        readers = self._readers[output := output or node.outputs[0]]
+        return (
+            readers[0] if len(readers) == 1 and readers[0].site == node.site and output not in self._outputs else None
+        )

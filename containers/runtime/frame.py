@@ -1,6 +1,7 @@
 """One run of a program, which may pause between its forward and backward halves."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from containers.graph.graph import Graph, Node
+from containers.graph.stored import aligned_empty
 from containers.graph.values import OPAQUE, Array, DType, Shape, Value
 from containers.graph.views import Region
 from containers.ops.control import Pause
@@ -17,6 +19,8 @@ from containers.runtime.memory import BYTE, Arenas
 from containers.runtime.program import EXTERNAL, Program
 from containers.runtime.team import Team
 from parallel import Engine, Pool, Shipped, Site, Task
+
+_WORTH_ALIGNING = 1 << 15  # elements
 
 
 @dataclass
@@ -30,7 +34,9 @@ class Host:
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         """Memory that the workers of `engine` can write into, if any can."""
-        return self.engine.empty(shape, dtype) if self.engine else np.empty(shape, dtype)
+        if self.engine:
+            return self.engine.empty(shape, dtype)
+        return aligned_empty(shape, dtype) if math.prod(shape) >= _WORTH_ALIGNING else np.empty(shape, dtype)
 
 
 def run(program: Program, host: Host, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
@@ -61,13 +67,10 @@ class Frame:
     def advance(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Take the program's next inputs and outputs, and run to the pause or the end."""
         for start, arrays in ((self._next_input, inputs), (self._next_output, outputs)):
-            self._arrays[start : start + len(arrays)] = arrays
-            self._tables.addresses[EXTERNAL + start : EXTERNAL + start + len(arrays)] = [
-                array.ctypes.data for array in arrays
-            ]
+            for position, array in enumerate(arrays, start):
+                self._arrays[position], self._tables.arrays[EXTERNAL + position] = array, id(array)
         self._next_input += len(inputs)
         self._next_output += len(outputs)
-        self._tables.relocate(self._program.outside)
 
         pool, acts = self.host.pool, self._program.acts
         team = Team.of(pool)

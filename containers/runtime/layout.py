@@ -146,16 +146,17 @@ class Layouts:
             inputs = [
                 x and self._laid_out(x, op.layout_for(original, i), original) for i, x in enumerate(original.inputs)
             ]
-        node = replace(original, inputs=tuple(inputs))
+        node = original if tuple(inputs) == original.inputs else replace(original, inputs=tuple(inputs))
         self.nodes.append(node)
 
         spares = [x for x in (inputs[position] for position in op.reuses) if x and self._is_spare(x, original)]
         for value in outputs:
             if value not in self.views:
                 self._private.add(value)
-                self.views[value] = self._fresh(value)
                 if spares and value is outputs[0]:
                     self.views[value], self.overwrites[node] = self.views[spares[0]], spares[0]
+                else:
+                    self.views[value] = self._fresh(value)
 
     def _is_spare(self, value: Value, node: Node) -> bool:
         """Whether nothing needs the memory of `value` once `node` has read it."""

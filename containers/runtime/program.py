@@ -8,6 +8,7 @@ from containers.graph.graph import Call, Graph, Node
 from containers.graph.stored import aligned_empty
 from containers.graph.values import Array, Shape
 from containers.graph.views import Region
+from containers.kernels.crew import ARGUMENTS, POSITION, RELOCATION_WORDS
 from containers.kernels.grid import round_up
 from containers.kernels.machine import CACHE_LINE
 from containers.kernels.pointers import Pointer
@@ -19,24 +20,19 @@ from containers.runtime.schedule import Act, Schedule, regions_of
 from containers.runtime.team import Job, Tasks
 from parallel import Shipped
 
-ARENA, KEPT, EXTERNAL = range(3)  # the kinds of memory that get their address late; EXTERNAL + i is input or output i
+ARENA, KEPT, EXTERNAL = range(3)  # the arrays that a pass brings; EXTERNAL + i is input or output i
 
 
 class Tables:
-    """A program's words with real addresses in them, and what its prelude has made. They outlast a pass, so that a
-    steady call changes few words, and each pass that is open has its own."""
+    """A program's words for one pass to fill addresses into, and what its prelude has made. Passes reuse them."""
 
     def __init__(self, program: "Program") -> None:
-        self.words = program.words.copy()
-        self.jobs = [Job(tasks, self.words) if tasks else None for tasks, _ in program.acts]
+        self.words, self.arrays = program.words.copy(), np.zeros(EXTERNAL + len(program.external), np.int64)
+        scratch = program.scratch_start, program.scratch_bytes
+        self.jobs = [Job(tasks, self.words, self.arrays, scratch) if tasks else None for tasks, _ in program.acts]
         self.kept = aligned_empty((program.kept_bytes,), BYTE)
+        self.arrays[KEPT] = id(self.kept)
         self.prepared_for: int | None = None
-        self.addresses = np.zeros(EXTERNAL + len(program.external), np.int64)
-        self.addresses[KEPT] = self.kept.ctypes.data
-
-    def relocate(self, relocations: list[Array]) -> None:
-        positions, bases, offsets = relocations
-        self.words[positions] = self.addresses[bases] + offsets
 
 
 class Program:
@@ -84,11 +80,7 @@ class Program:
             tables = self.idle_tables.pop()
         except IndexError:
             tables = Tables(self)
-        if (address := arena.ctypes.data) != tables.addresses[ARENA]:
-            tables.addresses[ARENA] = address
-            tables.relocate(self._inside)
-            for job in filter(None, tables.jobs):
-                job.use_scratch(address + self.scratch_start, self.scratch_bytes)
+        tables.arrays[ARENA] = id(arena)
         return tables
 
     def _add_act(self, act: Act) -> tuple[Tasks | None, list[Node]]:
@@ -129,8 +121,10 @@ class Program:
                     late.append((position, places[region][0], places[region][1] + offset))
                 word = addresses[region] + offset if region in addresses else 0
             words.append(word)
-        relocations = np.array(late, np.int64).reshape(-1, 3)
-        is_outside = relocations[:, 1] >= EXTERNAL
-        self._inside, self.outside = (list(relocations[chosen].T.copy()) for chosen in (~is_outside, is_outside))
+        relocations = np.array(late, np.int64).reshape(-1, RELOCATION_WORDS)
+        native = [tasks for tasks, _ in self.acts if tasks]
+        starts = np.searchsorted(relocations[:, POSITION], [tasks.table[:, ARGUMENTS].min() for tasks in native[1:]])
+        for tasks, own in zip(native, np.split(relocations, starts), strict=False):
+            tasks.relocations = own
         self.words = np.array(words, np.int64)
         del self._words, self._lifetimes

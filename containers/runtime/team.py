@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 
@@ -18,7 +19,10 @@ from containers.kernels.compiler import bind
 from containers.kernels.pointers import Pointer
 from parallel import Pool
 
-_SHORTEST_TASK = 2_000  # nanoseconds
+# All in nanoseconds.
+_WORTH_SHARING = 100_000  # a shorter job loses more by moving its data between cores than it gains
+_WORTH_WAKING = 1_000_000  # a shorter one wakes no helper, unless it comes this soon after the last
+_SHORTEST_TASK = 2_000
 _WIDE = 20_000  # a call that has this much for every lane goes to all
 _TASKS_PER_LANE = 16  # in a long phase, so that an early thread finds something to steal
 
@@ -42,7 +46,9 @@ class Tasks:
         self.table = np.array([task for queue in queues for task in queue], np.int64)
         self.bounds = np.cumsum([0, *map(len, queues)])
         self.phases, self.lanes = len(phases), lanes
-        self.is_shared = any(queue for index, queue in enumerate(queues) if index % lanes)
+        self.relocations = np.empty((0, crew.RELOCATION_WORDS), np.int64)
+        self.cost = sum(call.cost for calls in phases for call, _ in calls)
+        self.is_shared = self.cost >= _WORTH_SHARING and any(q for index, q in enumerate(queues) if index % lanes)
 
 
 def _deal(calls: Sequence[tuple[Call, int]], lanes: int) -> list[list[tuple[int, ...]]]:
@@ -57,7 +63,8 @@ def _deal(calls: Sequence[tuple[Call, int]], lanes: int) -> list[list[tuple[int,
         bounds = [first + count * piece // pieces for piece in range(pieces + 1)]
         return [(call.binding.address, position, *span) for span in itertools.pairwise(bounds)]
 
-    wide, narrow = [], []
+    wide: list[tuple[Call, int]] = []
+    narrow: list[tuple[Call, int]] = []
     for call, position in calls:
         (wide if call.items >= lanes and call.cost >= lanes * _WIDE else narrow).append((call, position))
     for lane, queue in enumerate(queues):
@@ -77,15 +84,14 @@ def _deal(calls: Sequence[tuple[Call, int]], lanes: int) -> list[list[tuple[int,
 class Job:
     """Tasks with the memory for one run of them at a time."""
 
-    def __init__(self, tasks: Tasks, arguments: Array) -> None:
+    def __init__(self, tasks: Tasks, arguments: Array, arrays: Array, scratch: tuple[int, int]) -> None:
+        """`arrays` will have the ids of those that the relocations refer to. `scratch` is an offset and a size."""
         self.tasks, self._counters = tasks, zeroed_words(crew.counter_words(tasks.phases, tasks.lanes))
-        addresses = [array.ctypes.data for array in (tasks.table, tasks.bounds, self._counters, arguments)]
-        self._fields = words(*addresses, tasks.phases, tasks.lanes, 0, 0)
-        self._request = words(self._fields.ctypes.data, self._counters.ctypes.data, self._counters.size)
+        tables = [array.ctypes.data for array in (tasks.table, tasks.bounds, self._counters, arguments)]
+        relocations = arrays.ctypes.data, tasks.relocations.ctypes.data, len(tasks.relocations)
+        self._fields = words(*tables, tasks.phases, tasks.lanes, *relocations, *scratch)
+        self._request = words(self._fields.ctypes.data)
         self.request: int = self._request.ctypes.data
-
-    def use_scratch(self, address: int, bytes_per_lane: int) -> None:
-        self._fields[-2:] = address, bytes_per_lane
 
     def failed_arguments(self) -> int | None:
         """After a run: the position of the arguments of a call that failed."""
@@ -97,7 +103,7 @@ class Job:
 def _entries() -> tuple[Entry, Entry]:
     """ctypes lets go of the interpreter's lock during these calls."""
     signature, board = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p), Pointer(INT64)
-    return signature(bind(crew.lead, board, 0, board, 0).address), signature(bind(crew.assist, board, 0).address)
+    return signature(bind(crew.lead, board, 0).address), signature(bind(crew.assist, board, 0).address)
 
 
 class _Board:
@@ -113,6 +119,7 @@ class Team:
     def __init__(self, threads: int) -> None:
         self._lead, self._assist = _entries()
         self._board, self._unwatched, self._leading = _Board(), _Board(), threading.Lock()
+        self._ended_at = 0
         self._absent = list(range(1, threads))  # the lanes whose helper is not watching the board
 
     @classmethod
@@ -124,10 +131,13 @@ class Team:
             return self._lead(self._unwatched.argument, job.request)
         try:
             self._board.words[crew.DISMISSED] = 0
-            while self._absent:
+            while self._absent and (
+                job.tasks.cost >= _WORTH_WAKING or time.perf_counter_ns() - self._ended_at < _WORTH_WAKING
+            ):
                 pool.submit(functools.partial(self._help, self._absent.pop()))
             return self._lead(self._board.argument, job.request)
         finally:
+            self._ended_at = time.perf_counter_ns()
             self._leading.release()
 
     def dismiss(self) -> None:

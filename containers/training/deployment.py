@@ -1,5 +1,6 @@
 """A model spread over an engine's workers: where its state lives, and the programs that run there."""
 
+import copy
 import enum
 import itertools
 import math
@@ -45,7 +46,7 @@ class _Plan:
     structure: Structure
     inputs: list[list[int]]  # for each worker, which of the inputs it reads
     outputs: list[tuple[int, int]]  # for each output, its worker and its position there
-    trained: list[Parameter]
+    trained: tuple[Parameter, ...]
     changes_state: bool
 
 
@@ -75,7 +76,7 @@ class Deployment:
         self._unsent: dict[int, Stored] = {}  # what is newer at home
         self._is_stale = self._is_abandoned = False
         self.steps = self.stepped_at = 0
-        self._snapshot = 0, dict(optimizer.steps)  # the step and the optimizer's counts that the state at home has
+        self._snapshot = 0, copy.copy(optimizer.steps)  # the step and the optimizer's counts that the state at home has
 
         for stored in (state := model.named_state().values()):
             stored.require_free("start a second Trainer")
@@ -90,14 +91,14 @@ class Deployment:
         """The loss, and if `watched` the output."""
         with self._lock:
             plan, arrays = self._prepare(Purpose.WATCHED_STEP if watched else Purpose.STEP, x, y)
-            clock = self._optimizer.clock(plan.trained)
+            clock = self._optimizer.steps.next_clock(self._optimizer.lr, plan.trained)
             try:
                 loss, *outputs = self._run(plan, [key, *arrays, clock])
             except KeyboardInterrupt:
                 if self._engine.is_remote:  # the workers finish the step regardless
-                    self._count_step(plan, clock)
+                    self._count_step(clock)
                 raise
-            self._count_step(plan, clock)
+            self._count_step(clock)
             return float(loss), plan.structure.build(outputs) if watched else None
 
     def evaluate(self, x: Any, y: Any) -> tuple[float, Any]:
@@ -116,8 +117,8 @@ class Deployment:
         with self._lock:
             self._prepare(purpose, x, y)
 
-    def _count_step(self, plan: _Plan, clock: Array) -> None:
-        self._optimizer.count_step(plan.trained, clock)
+    def _count_step(self, clock: Array) -> None:
+        self._optimizer.steps.advance(clock)
         self.steps, self.stepped_at = self.steps + 1, WEIGHTS.tick()
 
     def _prepare(self, purpose: Purpose, *data: Any) -> tuple[_Plan, list[Array]]:
@@ -174,7 +175,7 @@ class Deployment:
                 )
         graph.outputs = [*filter(None, [loss]), *(() if purpose is Purpose.STEP else outputs)]
         graph = prune(commit_last(graph, placement.homes))
-        return self._install(graph, [tracer.stored[key] for key in graph.state], structure, list(trained))
+        return self._install(graph, [tracer.stored[key] for key in graph.state], structure, tuple(trained))
 
     def _placed(self, graph: Graph) -> Placement:
         if self._placement is None:
@@ -188,7 +189,9 @@ class Deployment:
             )
         return self._placement
 
-    def _install(self, graph: Graph, state: list[Stored], structure: Structure, trained: list[Parameter]) -> _Plan:
+    def _install(
+        self, graph: Graph, state: list[Stored], structure: Structure, trained: tuple[Parameter, ...]
+    ) -> _Plan:
         assert self._placement
         self._hold(state)
         self._unsent |= {stored.key: stored for stored in state if stored.key not in self._resident}
@@ -252,7 +255,7 @@ class Deployment:
                 replies = self._call("fetch", [([stored.key for stored in group],) for group in groups])
                 for stored, array in zip(itertools.chain(*groups), itertools.chain(*replies), strict=True):
                     stored.storage()[...] = array
-                self._is_stale, self._snapshot = False, (self.steps, dict(self._optimizer.steps))
+                self._is_stale, self._snapshot = False, (self.steps, copy.copy(self._optimizer.steps))
 
     def holds_exactly(self, module: object) -> bool:
         return module is self._model
