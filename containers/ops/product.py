@@ -64,11 +64,13 @@ class Product(Finishing):
             return
         (height, width), depth, itemsize = y.shape, a.shape[not self.transpose_a], y.dtype.itemsize
         panel, slab = PANEL_BYTES // itemsize, min(depth, SLAB)
-        row_pieces = min(code.shares, max(1, height // _ROWS_PER_PACKING)) if height > 2 * width else 1
+        # A weight's gradient is shared out by rows, as its update is, so that each thread keeps its part of the weight.
+        by_rows = height > 2 * width or self.transpose_a
+        row_pieces = min(code.shares, max(1, height // _ROWS_PER_PACKING)) if by_rows else 1
         column_pieces = max(ceil_div(code.shares, row_pieces), ceil_div(width * slab * itemsize, _PACKED_BYTES))
         columns = cut(width, round_up(column_pieces, ceil_div(code.shares, row_pieces)), VECTOR_BYTES // itemsize)
         columns = blocks_of(width, max(columns.block, min(panel, width)))
-        rows = cut(height, min(ceil_div(code.shares, columns.blocks), ceil_div(height, STRIP)), 2)
+        rows = cut(height, max(row_pieces, min(ceil_div(code.shares, columns.blocks), ceil_div(height, STRIP))), 2)
         operands = _strided(a, self.transpose_a), _strided(b, self.transpose_b)
         binding = product(*operands, y.matrix, rows, columns, depth, finish)
         code.call(

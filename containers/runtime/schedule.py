@@ -9,7 +9,7 @@ operation, at a few nanoseconds per call.
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -110,14 +110,16 @@ class _Timeline:
         self._ready: dict[object, Moment] = {}  # for values, and for the regions of state
         self._unread: dict[object, Moment] = {}  # when their readers so far have ended
         self._heavy_until: dict[int, int] = {}  # per act: the phase after the last heavy node
+        self._ranks: dict[object, int] = {}  # for modules in order, their nodes, and the regions that they read first
         self._barrier = self._latest = (0, 0)
 
     def acts(self) -> list[Act]:
-        acts, places = [self._acts[index] for index in sorted(self._acts)], dict[Region, float]()
-        for act in acts:
+        """Threads take a phase's calls from left to right. In the order of their modules, a branch's forward pass,
+        backward pass and update all fall to one thread, whose cache has its data."""
+        for act in self._acts.values():
             for phase in act.phases:
-                _follow_data(phase, places)
-        return acts
+                phase.sort(key=lambda entry: self._ranks[entry[0]])
+        return [self._acts[index] for index in sorted(self._acts)]
 
     def add(self, node: Node, calls: list[Call], is_interpreted: bool) -> None:
         views, barrier = self._layouts.views, self._barrier
@@ -126,6 +128,12 @@ class _Timeline:
         waits = [barrier, *(self._ready.get(key, barrier) for key in read)]
         waits += [self._unread.get(key, barrier) for key in (*changed, self._layouts.overwrites.get(node))]
         act, phase = self._latest if node.op.is_barrier else max(waits)
+
+        rank = self._ranks.setdefault(changed[0] if changed else node.origin.path, len(self._ranks))
+        self._ranks[node] = rank
+        self._ranks.update(
+            {views[value].region: rank for value in node.operands if views[value].region not in self._ranks}
+        )
 
         if is_interpreted:
             self._acts[act].interpreted.append(node)
@@ -146,25 +154,3 @@ class _Timeline:
         self._unread.update((key, max(end, self._unread.get(key, end))) for key in read)
         self._latest = max(self._latest, end)
         self._barrier = end if node.op.is_barrier else barrier
-
-
-def _follow_data(phase: list[tuple[Node, Call]], places: dict[Region, float]) -> None:
-    """Threads take even shares of a phase from left to right. Sort it so that each meets the data that it had last,
-    which is in its own cache. `places` has where, from 0 to 1, each region was last used."""
-    if len(phase) < 2:
-        return
-
-    def place(index: int) -> float:
-        known = [region for region in regions[index] if region in places]
-        weight = sum(region.nbytes for region in known)
-        return sum(places[region] * region.nbytes for region in known) / weight if weight else index / len(phase)
-
-    regions = [set(regions_of(call)) for _, call in phase]
-    users = Counter(region for own in regions for region in own)
-    regions = [{region for region in own if users[region] <= 4} for own in regions]  # the others are everywhere
-    order, total, done = sorted(range(len(phase)), key=place), sum(call.cost for _, call in phase) or 1, 0.0
-    for index in order:
-        cost = phase[index][1].cost
-        places.update(dict.fromkeys(regions[index], (done + cost / 2) / total))
-        done += cost
-    phase[:] = [phase[index] for index in order]

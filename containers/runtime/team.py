@@ -23,7 +23,7 @@ from parallel import Pool
 _WORTH_SHARING = 100_000  # a shorter job loses more by moving its data between cores than it gains
 _WORTH_WAKING = 1_000_000  # a shorter one wakes no helper, unless it comes this soon after the last
 _SHORTEST_TASK = 2_000
-_WIDE = 20_000  # a call that has this much for every lane goes to all
+_WIDE = 200_000  # a call that has this much for every lane goes to all, as does one that no lane could take
 _TASKS_PER_LANE = 16  # in a long phase, so that an early thread finds something to steal
 
 Entry = Callable[[int, int], None]
@@ -66,7 +66,11 @@ def _deal(calls: Sequence[tuple[Call, int]], lanes: int) -> list[list[tuple[int,
     wide: list[tuple[Call, int]] = []
     narrow: list[tuple[Call, int]] = []
     for call, position in calls:
-        (wide if call.items >= lanes and call.cost >= lanes * _WIDE else narrow).append((call, position))
+        (
+            wide
+            if call.items >= lanes and call.cost >= min(lanes * _WIDE, 1.25 * total / busy) and busy == lanes
+            else narrow
+        ).append((call, position))
     for lane, queue in enumerate(queues):
         turn = lane * len(wide) // lanes  # lanes start at different calls, so that they do not all want the bus at once
         for call, position in wide[turn:] + wide[:turn]:
