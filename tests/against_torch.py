@@ -7,6 +7,7 @@ Both are made from one description, a function of a namespace:
 A layer that PyTorch has under the same name needs nothing here. Any other gets a twin in `torch_nn`.
 """
 
+from collections import OrderedDict
 from types import SimpleNamespace
 
 import numpy as np
@@ -35,7 +36,50 @@ class TorchConcat(torch.nn.Sequential):
         return torch.cat([child(x) for child in self], self.axis)
 
 
-torch_nn = SimpleNamespace(**vars(torch.nn), Concat=TorchConcat, SGD=torch.optim.SGD, Adam=torch.optim.Adam)
+class TorchTowers(torch.nn.Sequential):
+    def __init__(self, *children, merge=None):
+        super().__init__(*[OrderedDict(child) if isinstance(child, dict) else child for child in children])
+        vars(self)["merge"] = merge  # not as a child
+
+    def forward(self, x):
+        inputs = [x[name] for name in self._modules] if isinstance(x, dict) else x
+        outputs = tuple(child(part) for child, part in zip(self, inputs, strict=True))
+        return outputs if self.merge is None else self.merge(outputs)
+
+
+class TorchConcatenate(torch.nn.Module):
+    def __init__(self, axis=1):
+        super().__init__()
+        self.axis = axis
+
+    def forward(self, x):
+        return torch.cat(list(x.values() if isinstance(x, dict) else x), self.axis)
+
+
+class TorchPermute(torch.nn.Module):
+    def __init__(self, *dims):
+        super().__init__()
+        self.dims = dims
+
+    def forward(self, x):
+        return x.permute(*self.dims)
+
+
+class TorchEmbedding(torch.nn.Embedding):
+    def forward(self, ids):
+        return super().forward(ids.long())
+
+
+torch_nn = SimpleNamespace(
+    **vars(torch.nn) | {"Embedding": TorchEmbedding},
+    Concat=TorchConcat,
+    Concatenate=TorchConcatenate,
+    Permute=TorchPermute,
+    Towers=TorchTowers,
+    SGD=torch.optim.SGD,
+    Adam=torch.optim.Adam,
+    Adagrad=torch.optim.Adagrad,
+)
 
 
 def twins(build, dtype="float64"):
@@ -83,7 +127,7 @@ def _check_pass(ours, theirs, x, dtype, training, engine):
             if tensor is None:
                 assert array is None, f"{name} should be None"
                 continue
-            wanted = tensor.detach().numpy()
+            wanted = tensor.detach().to_dense().numpy()
             assert array is not None, f"{name} is None"
             assert array.dtype == (dtype if tensor.is_floating_point() else wanted.dtype), f"{name} is {array.dtype}"
             assert_close(array, wanted, TOLERANCE[dtype.name], name)
@@ -111,7 +155,7 @@ def train_twin(twin, loss, optimizer, batches):
     losses = []
     for x, y in batches:
         optimizer.zero_grad()
-        value = loss(twin(tensor_of(x)), tensor_of(y))
+        value = loss(twin(tree_map(tensor_of, x)), tensor_of(y))
         value.backward()
         optimizer.step()
         losses.append(value.item())

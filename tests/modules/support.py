@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from containers import Buffer, Layer, Loss, Parameter
+from containers.ops import convolution_plans
 
 TOLERANCE = {"float32": 1e-4, "float64": 1e-10}
 
@@ -53,6 +54,29 @@ def raises(kind, *parts):
         yield caught
     text = "\n".join([str(caught.value), *getattr(caught.value, "__notes__", [])])
     assert all(part in text for part in parts), f"expected all of {parts} in: {text}"
+
+
+@contextlib.contextmanager
+def winograd_choices():
+    """A list that gains, for each convolution or gradient of one that is planned, whether it runs on tiles."""
+    choices, tiled, emit = [], [], convolution_plans.Problem._emit
+
+    def remembered(bind):
+        def bind_and_remember(*arguments):
+            tiled.append(bind(*arguments))
+            return tiled[-1]
+
+        return bind_and_remember
+
+    def note_and_emit(problem, calls):
+        choices.append(any(call.binding is binding for call in calls for binding in tiled))
+        emit(problem, calls)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("convolve_tiles", "filter_gradient_of_tiles"):
+            patch.setattr(convolution_plans, name, remembered(getattr(convolution_plans, name)))
+        patch.setattr(convolution_plans.Problem, "_emit", note_and_emit)
+        yield choices
 
 
 class Scale(Layer):

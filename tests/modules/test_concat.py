@@ -66,6 +66,24 @@ def test_a_dense_block(dtype, training, threads):
     check(build, normal(8, 32, 14, 14), dtype, training, threads)
 
 
+@every_mode
+@pytest.mark.parametrize(("shape", "widths"), [((2, 5, 7, 6), (3, 7, 9)), ((4, 32, 14, 14), (16, 40, 64))], ids=str)
+def test_fire_modules(shape, widths, dtype, training, threads):
+    squeezed, narrow, wide = widths
+
+    def build(nn):
+        def unit(inputs, outputs, kernel):
+            return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2), nn.ReLU())
+
+        def fire(inputs):
+            expand = nn.Concat(unit(squeezed, narrow, 1), unit(squeezed, wide, 3))
+            return nn.Sequential(unit(inputs, squeezed, 1), expand)
+
+        return nn.Sequential(fire(shape[1]), fire(narrow + wide), nn.MaxPool2d(3, 2, ceil_mode=True))
+
+    check(build, normal(*shape), dtype, training, threads)
+
+
 def test_vectors(engine):
     assert Concat(Identity(), Identity(), axis=0)([1, 2, 3], engine=engine).tolist() == [1, 2, 3, 1, 2, 3]
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from containers import Conv2d, ShapeError
+from containers import Conv1d, Conv2d, ShapeError
 from tests.against_torch import check, every_dtype, every_mode
-from tests.modules.support import assert_same, normal, raises
+from tests.modules.support import assert_same, normal, raises, winograd_choices
 
 # The input's shape, the output channels, the kernel, and the other settings.
 SMALL = [
@@ -53,6 +53,21 @@ LARGE = [
     ((16, 40, 14, 14), 80, 3, {"groups": 40, "padding": 1}),
     ((8, 3, 45, 45), 32, 7, {"stride": 2, "padding": 3}),
 ]
+ONE_AXIS = [
+    ((2, 3, 11), 5, 3, {}),
+    ((1, 1, 1), 1, 1, {"bias": False}),
+    ((2, 3, 11), 5, 11, {}),
+    ((2, 3, 12), 4, 3, {"stride": 2, "padding": 1}),
+    ((2, 3, 13), 4, 2, {"stride": 4}),
+    ((2, 3, 2), 4, 3, {"padding": 5}),
+    ((2, 3, 9), 4, 4, {"padding": "same"}),
+    ((2, 5, 19), 4, 3, {"dilation": 3, "stride": 2, "padding": 2}),
+    ((2, 6, 9), 9, 3, {"groups": 3}),
+    ((2, 5, 9), 10, 3, {"groups": 5}),
+    ((2, 17, 30), 17, 5, {"groups": 17, "padding": 2}),
+    ((2, 17, 30), 17, 4, {"groups": 17, "stride": 3, "dilation": 2}),
+    ((0, 3, 5), 4, 3, {}),
+]
 
 
 def cases(table):
@@ -70,6 +85,32 @@ def test_settings(shape, outputs, kernel, settings, dtype, training):
 @cases(LARGE)
 def test_shapes_that_are_tiled_and_split(shape, outputs, kernel, settings, dtype, threads):
     check(lambda nn: nn.Conv2d(shape[1], outputs, kernel, **settings), normal(*shape), dtype, False, threads)
+
+
+@every_dtype
+@cases(ONE_AXIS)
+@pytest.mark.filterwarnings("ignore:Using padding='same' with even kernel")
+def test_settings_over_one_axis(shape, outputs, kernel, settings, dtype):
+    check(lambda nn: nn.Conv1d(shape[1], outputs, kernel, **settings), normal(*shape), dtype, False)
+
+
+@every_dtype
+@pytest.mark.parametrize("kernel", range(2, 8))
+def test_long_sequences(kernel, dtype, threads):
+    with winograd_choices() as tiled:
+        check(lambda nn: nn.Conv1d(67, 80, kernel, padding=kernel // 3), normal(16, 67, 101), dtype, True, threads)
+    assert tiled == [True] * 3
+
+
+@every_dtype
+@pytest.mark.parametrize(("rows", "channels"), [(1, 33), (2, 67)])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("kernel", [3, 5])
+def test_depthwise_over_several_bands(kernel, stride, rows, channels, dtype, threads):
+    def build(nn):
+        return nn.Conv2d(channels, channels, kernel, stride, kernel // 2, groups=channels)
+
+    check(build, normal(rows, channels, 56, 56), dtype, engine=threads)
 
 
 @every_mode
@@ -117,3 +158,9 @@ def test_initial_weights_are_bounded_by_the_inputs_of_a_group():
 def test_a_wrong_input_is_named(shape, reason):
     with raises(ShapeError, "Conv2d", str(shape), reason):
         Conv2d(3, 4, 5)(np.ones(shape))
+
+
+@pytest.mark.parametrize(("shape", "reason"), [((2, 4, 8), "(N, 3, L)"), ((3, 8), "(N, 3, L)"), ((2, 3, 4), "(5,)")])
+def test_a_wrong_sequence_is_named(shape, reason):
+    with raises(ShapeError, "Conv1d", str(shape), reason):
+        Conv1d(3, 4, 5)(np.ones(shape))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import containers
-from containers import SGD, Adam, Linear, MSELoss, ShapeError, Trainer
+from containers import SGD, Adagrad, Adam, Linear, MSELoss, ShapeError, Trainer
 from tests.against_torch import every_dtype, state_of, torch_nn, train_twin, twins
 from tests.modules.support import TOLERANCE, assert_close, assert_same, assert_states_close, normal, raises, unchanged
 
@@ -17,6 +17,12 @@ OPTIMIZERS = [
     ("Adam", {"lr": 0.02, "betas": (0.5, 0.8)}),
     ("Adam", {"lr": 0.02, "betas": (0.0, 0.0), "eps": 0.01}),
     ("Adam", {"lr": 0.02, "weight_decay": 0.1}),
+    ("Adagrad", {}),
+    ("Adagrad", {"lr": 0.1, "lr_decay": 0.2}),
+    ("Adagrad", {"lr": 0.1, "weight_decay": 0.1}),
+    ("Adagrad", {"lr": 0.1, "initial_accumulator_value": 0.5}),
+    ("Adagrad", {"lr": 0.1, "eps": 0.1}),
+    ("Adagrad", {"lr": 0.1, "lr_decay": 0.1, "weight_decay": 0.05, "initial_accumulator_value": 0.2, "eps": 0.01}),
 ]
 BATCHES = [(normal(8, 5, seed=step), normal(8, 3, seed=100 + step)) for step in range(20)]
 
@@ -37,8 +43,8 @@ def by_hand(model, optimizer, batches):
     return losses
 
 
-def by_trainer(model, optimizer, batches):
-    with Trainer(model, MSELoss(), optimizer) as trainer:
+def by_trainer(model, optimizer, batches, **settings):
+    with Trainer(model, MSELoss(), optimizer, **settings) as trainer:
         return [trainer.step(x, target) for x, target in batches]
 
 
@@ -68,7 +74,9 @@ def test_twenty_steps(kind, settings, dtype, train):
 
 
 @every_loop
-@pytest.mark.parametrize(("kind", "settings"), [OPTIMIZERS[4], OPTIMIZERS[9]], ids=["SGD", "Adam"])
+@pytest.mark.parametrize(
+    ("kind", "settings"), [OPTIMIZERS[4], OPTIMIZERS[9], OPTIMIZERS[15]], ids=["SGD", "Adam", "Adagrad"]
+)
 class TestState:
     def test_a_large_parameter(self, kind, settings, train):
         batches = [(normal(4, 601, seed=step), normal(4, 503)) for step in range(3)]
@@ -110,7 +118,7 @@ def test_a_gradient_of_the_wrong_shape_changes_nothing():
         Adam().step(layer)
 
 
-@pytest.mark.parametrize("kind", [SGD, Adam])
+@pytest.mark.parametrize("kind", [SGD, Adam, Adagrad])
 def test_settings_are_keywords_only(kind):
     with raises(TypeError, "positional"):
         kind(0.1)

@@ -43,6 +43,28 @@ def test_adaptive(size, dtype, training):
     check(lambda nn: nn.AdaptiveAvgPool2d(size), normal(2, 5, 9, 10), dtype, training)
 
 
+@every_dtype
+@pytest.mark.parametrize(
+    ("axes", "size"), [(1, 1), (1, 4), (1, 9), (1, 13), (2, 1), (2, (4, 7)), (2, (None, 2)), (2, (13, 25))], ids=str
+)
+@pytest.mark.parametrize("ties", [False, True], ids=["negative", "ties"])
+def test_adaptive_max(ties, axes, size, dtype):
+    shape = (2, 19, 9, 10)[: 2 + axes]
+    x = labels(2, *shape) * 1.0 if ties else normal(*shape) - 3
+    check(lambda nn: getattr(nn, f"AdaptiveMaxPool{axes}d")(size), x, dtype, training=False)
+
+
+@every_dtype
+@pytest.mark.parametrize("shape", [(5, 19, 300), (5, 19, 9, 10)], ids=str)
+@pytest.mark.parametrize("settings", [{}, {"padding": 2, "stride": 2, "dilation": 2}, {"groups": 19}], ids=str)
+def test_a_global_max_over_a_convolution(settings, shape, dtype, threads):
+    def build(nn):
+        convolution, pool = (getattr(nn, f"{kind}{len(shape) - 2}d") for kind in ("Conv", "AdaptiveMaxPool"))
+        return nn.Sequential(convolution(19, 38, 3, **settings), nn.ReLU(), pool(1))
+
+    check(build, normal(*shape), dtype, engine=threads)
+
+
 @every_mode
 @pytest.mark.parametrize("shape", [(16, 67, 14, 14), (1, 1, 40, 40), (0, 3, 4, 4)], ids=str)
 @pytest.mark.parametrize(
