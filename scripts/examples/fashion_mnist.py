@@ -82,6 +82,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--workers", type=count, help="how many; None leaves it to the engine")
     parser.add_argument("--epochs", type=count, default=3, help="passes over the training images")
     parser.add_argument("--batch-size", type=count, default=64, help="images per step")
+    parser.add_argument("--dtype", choices=["float32", "float64"], default="float32", help="of the model")
     parser.add_argument("--seed", type=int, default=0, help="sets the weights and the shuffling")
     parser.add_argument("--steps", type=count, metavar="N", help="print the losses of N unshuffled steps, and stop")
     return parser.parse_args()
@@ -95,10 +96,17 @@ def main() -> None:
         sys.exit(f"error: {error}")
 
     manual_seed(options.seed)
-    model, loss, optimizer, rows = inception(), CrossEntropyLoss(), Adam(lr=PEAK_RATE), options.batch_size
+    model, loss, optimizer, rows = (
+        inception().astype(options.dtype),
+        CrossEntropyLoss(),
+        Adam(lr=PEAK_RATE),
+        options.batch_size,
+    )
     with (
         ENGINES[options.engine](options.workers) as engine,
-        Trainer(model, loss, optimizer, engine=engine, seed=options.seed, metrics=[Accuracy()]) as trainer,
+        Trainer(
+            model, loss, optimizer, engine=engine, strategy="branch", seed=options.seed, metrics=[Accuracy()]
+        ) as trainer,
     ):
         if options.steps:
             for start in itertools.islice(itertools.cycle(range(0, len(x), rows)), options.steps):
