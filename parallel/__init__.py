@@ -2,14 +2,16 @@
 
 from parallel.engine import Engine, Residents, Site, Task
 from parallel.errors import CapacityError, WorkerError
+from parallel.interrupts import DeferredInterrupt
 from parallel.pool import Pool
 from parallel.processes import Processes
 from parallel.ray_engine import Ray
 from parallel.shipping import Shipped
-from parallel.threads import Serial, Threads, default_engine
+from parallel.threads import Serial, Threads, default_engine, engine_or_default
 
 __all__ = [
     "CapacityError",
+    "DeferredInterrupt",
     "Engine",
     "Pool",
     "Processes",
@@ -22,4 +24,5 @@ __all__ = [
     "Threads",
     "WorkerError",
     "default_engine",
+    "engine_or_default",
 ]

@@ -1,5 +1,6 @@
 """The engine of local worker processes."""
 
+import contextlib
 import itertools
 import math
 import os
@@ -9,7 +10,7 @@ import subprocess
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from parallel.arrays import Array, Form
 from parallel.cores import available_cores, checked_count
 from parallel.engine import Engine, Residents, Site, Task
 from parallel.errors import Failure, WorkerError, raise_first_failure
+from parallel.interrupts import DeferredInterrupt
 from parallel.lifeline import spawn
 from parallel.pool import Pool
 from parallel.post import Post
@@ -105,7 +107,11 @@ class _Crew:
         return self.stop.alive
 
     def run(self, tasks: Sequence[Task]) -> None:
-        self._settle()
+        with self._conversation():
+            failures = self._run(tasks)
+        raise_first_failure(failures)
+
+    def _run(self, tasks: Sequence[Task]) -> list[Failure]:
         waiting, idle = deque(enumerate(tasks)), deque(range(self.size))
         running: dict[int, tuple[int, list[Array]]] = {}
         failures: dict[int, Failure] = {}
@@ -124,7 +130,7 @@ class _Crew:
             for output, stand_in in zip(tasks[index].outputs, written, strict=True):
                 if stand_in is not output:
                     output[...] = stand_in
-        raise_first_failure([failures[index] for index in sorted(failures)])
+        return [failures[index] for index in sorted(failures)]
 
     def _shared(self, output: Array) -> Array:
         """`output`, or a stand-in if workers cannot reach it."""
@@ -133,25 +139,26 @@ class _Crew:
         return Form.of(output).over(self.post.heap.allocate(output.nbytes))
 
     def ask_all(self, verb: str, requests: Sequence[tuple[Any, ...]]) -> list[Any]:
-        self._settle()
         call = next(self.numbers)
-        try:
+        with self._conversation():
             for worker, request in enumerate(requests):
                 self._request(worker, verb, call, request)
-        except BaseException:
-            if self._open_requests:  # those that have begun would wait for the others for ever
-                self.stop()
-            raise
-        replies = dict(self._reply() for _ in requests)
+            replies = dict(self._reply() for _ in requests)
         raise_first_failure(ordered := [replies[worker] for worker in range(self.size)])
         return ordered
 
-    def _settle(self) -> None:
-        """Wait out the requests of a call that was interrupted."""
+    @contextlib.contextmanager
+    def _conversation(self) -> Iterator[None]:
+        """One that is broken off cannot be taken up again, so that ends the workers. One Ctrl-C does not break it."""
         if not self.is_alive:
             raise WorkerError("the worker processes are gone")
-        while self._open_requests:
-            self._reply()
+        with DeferredInterrupt():
+            try:
+                yield
+            except BaseException as error:
+                if self._open_requests or not isinstance(error, Exception):
+                    self.stop()
+                raise
 
     def _request(self, worker: int, verb: str, call: int, content: object) -> None:
         try:

@@ -11,6 +11,7 @@ from parallel.arrays import Form, pack, unpack
 from parallel.cores import available_cores, checked_count
 from parallel.engine import Engine, Residents, Site, Task
 from parallel.errors import CapacityError, WorkerError, raise_first_failure
+from parallel.interrupts import DeferredInterrupt
 from parallel.pool import Pool
 from parallel.ray_connection import CONNECTION
 from parallel.ray_worker import RayWorker, run_task
@@ -85,7 +86,8 @@ class Ray(Engine):
             )
             forms = list(map(Form.of, task.outputs))
             references.append(placed.remote(task.function, self.threads, list(map(pack, task.inputs)), forms))
-        for task, results in zip(tasks, self._gather(references), strict=True):
+        raise_first_failure(replies := self._gather(references))
+        for task, results in zip(tasks, replies, strict=True):
             for output, result in zip(task.outputs, results, strict=True):
                 output[...] = unpack(result)
 
@@ -118,8 +120,7 @@ class Ray(Engine):
             is_displaced = not ready and ray.util.placement_group_table(self._reservation)["state"] != "CREATED"
             if is_displaced and not self._reservation.wait(self._timeout):
                 raise WorkerError(f"a worker's node was lost, and none took its place within {self._timeout:g} s")
-        raise_first_failure(ordered := [replies[reference] for reference in references])
-        return ordered
+        return [replies[reference] for reference in references]
 
     def _free_workers(self) -> None:
         self._is_closed = True
@@ -157,31 +158,25 @@ class _RayResidents(Residents):
     ) -> None:
         self._actors, self._gather = actors, gather
         self._calls, self._lock = itertools.count(1), threading.Lock()
-        self._interrupted: list[Any] = []
         shipped = Shipped(factory, "the resident")
-        self._wait([actor.start.remote(actors, shipped) for actor in actors])
+        self._ask_all(lambda actor, _: actor.start.remote(actors, shipped))
 
     def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         with self._lock:
-            if not self._actors:
-                raise WorkerError("the Ray workers are gone")
-            if self._interrupted:
-                self._wait(self._interrupted)
             call = next(self._calls)
-            return self._wait(
-                [actor.call.remote(call, method, own) for actor, own in zip(self._actors, arguments, strict=True)]
-            )
+            return self._ask_all(lambda actor, index: actor.call.remote(call, method, arguments[index]))
 
-    def _wait(self, references: list[Any]) -> list[Any]:
-        self._interrupted = []
-        try:
-            return self._gather(references)
-        except WorkerError:
-            self.close()  # the others may be waiting for the lost one
-            raise
-        except KeyboardInterrupt:
-            self._interrupted = references
-            raise
+    def _ask_all(self, ask: Callable[[Any, int], Any]) -> list[Any]:
+        if not self._actors:
+            raise WorkerError("the Ray workers are gone")
+        with DeferredInterrupt():
+            try:
+                replies = self._gather(list(map(ask, self._actors, itertools.count())))
+            except BaseException:
+                self.close()  # they may be waiting for one that is lost, or was never asked
+                raise
+        raise_first_failure(replies)
+        return replies
 
     def close(self) -> None:
         import ray

@@ -10,11 +10,14 @@ import cloudpickle
 
 
 class Shipped:
-    """An object that is pickled once, and unpickled once per worker, however often it is sent."""
+    """A pickled object, which each worker unpickles once, however often it is sent."""
 
     def __init__(self, content: object, name: str) -> None:
-        self.name, self._identity = name, uuid.uuid4().hex
-        self._pickled, self._path = dumps(content, name), tuple(sys.path)
+        self.name, self._pickled, self._path = name, dumps(content, name), tuple(sys.path)
+        self._identity = uuid.uuid4()
+
+    def differs_from(self, other: "Shipped") -> bool:
+        return self._pickled != other._pickled
 
     def open(self) -> Any:
         """The content, for this process to keep using."""

@@ -49,6 +49,12 @@ def default_engine() -> Threads:
     return Threads()
 
 
+def engine_or_default(engine: Engine | None) -> Engine:
+    if engine is not None and not isinstance(engine, Engine):
+        raise TypeError(f"expected an instance of Engine, such as Threads(), but got {engine!r}")
+    return engine or default_engine()
+
+
 class _OnlyResident(Residents):
     def __init__(self, pool: Pool, factory: Callable[[Site], object]) -> None:
         self.pool = pool

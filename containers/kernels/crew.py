@@ -22,7 +22,7 @@ FUNCTION, ARGUMENTS, START, STOP, TASK_WORDS = range(5)
 # A job's counters: tasks done, the failed task plus one, then a row of cursors for each lane.
 DONE, FAILED, CURSORS = 0, LINE, 2 * LINE
 # The board is where helpers look for work: the posted job, a request to leave, and how many are inside a job.
-POSTED, DISMISSED, INSIDE, BOARD_WORDS = 0, 1, LINE, 2 * LINE
+POSTED, DISMISSED, INSIDE, CALLERS, BOARD_WORDS = 0, 1, LINE, 2 * LINE, 3 * LINE
 
 _SPINS_PER_YIELD = 256
 _IDLE_SPINS = 1 << 16  # a millisecond or two: long enough to bridge the Python between two steps
@@ -123,15 +123,24 @@ def _work_through(like: Pointer, address: int, lane: int) -> None:
 
 
 def lead(board: Pointer, job: int) -> None:
-    """Do the job at that address, with whoever is watching `board`. No helper is left inside it afterwards."""
+    """Do the job at that address, with whoever is watching `board`, or alone if another caller has them.
+
+    No helper is left inside it afterwards.
+    """
     _prepare(pointer_like(board, job))
-    _write(board + POSTED, job)
+    is_leader = _fetch_add(board + CALLERS, 1) == 0
+    if is_leader:
+        _write(board + POSTED, job)
+    else:
+        _fetch_add(board + CALLERS, -1)
     _work_through(board, job, 0)
-    _write(board + POSTED, 0)
-    spins = 0
-    while _read(board + INSIDE):
-        spins += 1
-        _relax(spins)
+    if is_leader:
+        _write(board + POSTED, 0)
+        spins = 0
+        while _read(board + INSIDE):
+            spins += 1
+            _relax(spins)
+        _fetch_add(board + CALLERS, -1)
 
 
 def assist(board: Pointer, lane: int) -> None:

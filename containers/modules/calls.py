@@ -27,7 +27,7 @@ from containers.passes.place import one_site_per_branch
 from containers.passes.protect import keep_copies
 from containers.passes.simplify import prune
 from containers.runtime.frame import Frame, run
-from parallel import Engine, default_engine
+from parallel import Engine, engine_or_default
 
 _AT_ONCE = contextlib.nullcontext()
 _ACCUMULATING = threading.Lock()
@@ -131,7 +131,7 @@ def infer(module: Component, x: Any, engine: Engine | None, out: Any) -> Any:
     for holder in plans.holders:
         if engine is None and out is None and holder.holds_exactly(module):
             return holder.predict(x)
-    engine, (arrays, structure) = engine or default_engine(), arrays_of(x, "the input")
+    engine, (arrays, structure) = engine_or_default(engine), arrays_of(x, "the input")
     signature = Signature.of(arrays, structure)
     plan = plans.get(engine, _plan_inference, module, signature, key=signature)
     plan.notice_new_weights()
@@ -167,7 +167,7 @@ def _can_write_directly(buffers: Sequence[Array], inputs: Sequence[Array]) -> bo
 def forward(
     module: Component, x: Any, training: bool, engine: Engine | None, input_grad: bool
 ) -> tuple[Any, "Backward"]:
-    plans, engine, (arrays, structure) = Plans.of(module), engine or default_engine(), arrays_of(x, "the input")
+    plans, engine, (arrays, structure) = Plans.of(module), engine_or_default(engine), arrays_of(x, "the input")
     settings = Signature.of(arrays, structure), training, input_grad
     plan, host = plans.get(engine, _plan_pass, module, *settings, key=settings), plans.host(engine)
     results, frame = [host.empty(*spec) for spec in plan.results], Frame(plan.program, host)

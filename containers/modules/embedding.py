@@ -39,6 +39,8 @@ class Embedding(Module):
             raise TypeError(f"ids must be integers, but have dtype {x.dtype}, in which large ones are not exact")
         graph, table = tracer.graph, tracer.read(self.weight)
         rows = graph.add(
-            Lookup(self.sparse, self.padding_idx), table, reshaped(graph, cast(graph, x, INT64), (x.size,))
+            Lookup(self.sparse, self.padding_idx, x.dtype.kind == "u"),
+            table,
+            reshaped(graph, cast(graph, x, INT64), (x.size,)),
         )
         return reshaped(graph, rows, (*x.shape, table.shape[1]))

@@ -20,7 +20,7 @@ from containers.modules.tracing import Tracer
 from containers.ops.aliasing import Split, reshaped
 from containers.ops.updates import SLOTS, AdagradUpdate, AdamUpdate, SgdUpdate, Update
 from containers.runtime.frame import run
-from parallel import Engine, default_engine
+from parallel import Engine, engine_or_default
 
 
 def _constant(value: float, shape: tuple[int, ...]) -> float:
@@ -93,7 +93,7 @@ class Optimizer(ABC):
 
     def step(self, model: Module, *, engine: Engine | None = None) -> None:
         """Update the parameters that have a gradient. Call `model.zero_grad()` before the next backward pass."""
-        plans, engine = Plans.of(model), engine or default_engine()
+        plans, engine = Plans.of(model), engine_or_default(engine)
         for parameter in plans.parameters if plans.holders else ():
             parameter.require_free("step an optimizer by hand")
         block = common_block(plans.parameters)

@@ -171,3 +171,8 @@ class CustomLoss(_Interpreted):
         value, residual, _ = self.code.run(*inputs)
         loss = checked(value, LEAF, [Spec((), np.dtype(np.float64))], "the loss")
         return [*loss, *checked(residual.backward(), self.code.arguments.parts[0], self.outputs, "the loss's gradient")]
+
+
+def user_layers(graph: Graph) -> list[object]:
+    """Their attributes and globals can change unnoticed, so a copy in another process must be checked before use."""
+    return [node.op.code.layer for node in graph.nodes if isinstance(node.op, Custom | CustomLoss)]

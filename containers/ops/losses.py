@@ -42,7 +42,7 @@ class CrossEntropy(Op):
         log_odds = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
         chosen, count = (labels[..., None] == np.arange(classes)) & counted[..., None], max(int(counted.sum()), 1)
         slopes = np.where(counted[..., None], np.exp(log_odds) - chosen, 0) / count
-        return [-log_odds[chosen].sum() / count, np.moveaxis(slopes, -1, 1)]
+        return [0 - log_odds[chosen].sum() / count, np.moveaxis(slopes, -1, 1)]
 
     def flops(self, node: Node) -> int:
         logits, labels = node.operands

@@ -73,7 +73,6 @@ def _winner_dtype(axes: tuple[Windows, ...]) -> DType:
     return np.dtype(np.uint8 if math.prod(axis.reach for axis in axes) <= 256 else np.uint32)
 
 
-@functools.lru_cache(maxsize=256)
 def _tables(axis: Windows) -> tuple[Array, ...]:
     first_reader, stop_reader = np.zeros((2, axis.inputs), np.int64)
     for index, window in enumerate(axis.ranges):

@@ -17,6 +17,7 @@ NANOSECONDS_PER_ROW = 15  # that is fetched from anywhere in a table
 class Lookup(Op):
     sparse: bool
     padding: int | None  # the row that gets no gradient
+    unsigned: bool = False  # whether the ids were, before they became int64
 
     reads = (Layout.DENSE,)
     writes = (Layout.CHANNELS,)
@@ -27,7 +28,8 @@ class Lookup(Op):
 
     def compute(self, table: Array, ids: Array) -> list[Array]:
         for wrong in ids[(ids < 0) | (ids >= len(table))][:1]:
-            raise LabelError(f"id {wrong} is out of range for a table of {len(table)} rows (0 to {len(table) - 1})")
+            given = np.uint64(wrong) if self.unsigned else wrong
+            raise LabelError(f"id {given} is out of range for a table of {len(table)} rows (0 to {len(table) - 1})")
         return [table[ids]]
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:

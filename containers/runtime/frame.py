@@ -14,6 +14,7 @@ from containers.graph.stored import aligned_empty
 from containers.graph.values import OPAQUE, Array, DType, Shape, Value
 from containers.graph.views import Region
 from containers.ops.control import Pause
+from containers.ops.custom import user_layers
 from containers.ops.exchange import Delegate, Receive, Send
 from containers.runtime.memory import BYTE, Arenas
 from containers.runtime.program import EXTERNAL, Program
@@ -60,6 +61,7 @@ class Frame:
         )
         self._tables = program.lease_tables(self._arena)
         self._arrays: list[Any] = [None] * len(program.external)
+        self._may_be_in_use = False
         self._objects: dict[Region, Array] = {}
         self._next_input, self._next_output, self._stamp = 0, program.input_count, program.weights_stamp
         self._next_act = program.prelude if self._tables.prepared_for == self._stamp else 0
@@ -86,7 +88,7 @@ class Frame:
 
     def close(self) -> None:
         self._program.idle_tables.append(self._tables)
-        if not self.host.engine:
+        if not (self.host.engine or self._may_be_in_use):
             self.host.arenas.give_back(self._arena)
         del self._tables, self._arena, self._arrays, self._objects
 
@@ -107,7 +109,9 @@ class Frame:
                 local.append(functools.partial(self._compute, node))
         if tasks or len(local) > 1:
             team.dismiss()
+        self._may_be_in_use = len(local) > 1  # by other threads, should Ctrl-C end the wait for them
         self.host.pool.run(local)
+        self._may_be_in_use = False
         if tasks:
             assert self.host.engine
             self.host.engine.run(tasks)
@@ -136,8 +140,10 @@ class Frame:
 
     def _task(self, node: Node, graph: Graph) -> Task:
         shipped = self._program.shipped
-        if node not in shipped:
-            shipped[node] = Shipped(Branch(graph), str(node.origin))
+        if node not in shipped or user_layers(graph):
+            fresh = Shipped(Branch(graph), str(node.origin))
+            if shipped.setdefault(node, fresh).differs_from(fresh):
+                shipped[node] = fresh
         inputs, outputs = [self._array(x) for x in node.operands], [self._array(y, True) for y in node.outputs]
         return Task(shipped[node], inputs, outputs)
 

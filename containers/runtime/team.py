@@ -1,10 +1,10 @@
 """Running phases of kernel calls on a pool's threads."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
 import math
-import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -122,7 +122,7 @@ class Team:
 
     def __init__(self, threads: int) -> None:
         self._lead, self._assist = _entries()
-        self._board, self._unwatched, self._leading = _Board(), _Board(), threading.Lock()
+        self._board, self._unwatched = _Board(), _Board()
         self._ended_at = 0
         self._absent = list(range(1, threads))  # the lanes whose helper is not watching the board
 
@@ -131,18 +131,18 @@ class Team:
         return _TEAMS.get(pool) or _TEAMS.setdefault(pool, cls(pool.threads))
 
     def run(self, job: Job, pool: Pool) -> None:
-        if not (job.tasks.is_shared and self._leading.acquire(blocking=False)):
-            return self._lead(self._unwatched.argument, job.request)
-        try:
-            self._board.words[crew.DISMISSED] = 0
-            while self._absent and (
-                job.tasks.cost >= _WORTH_WAKING or time.perf_counter_ns() - self._ended_at < _WORTH_WAKING
-            ):
-                pool.submit(functools.partial(self._help, self._absent.pop()))
-            return self._lead(self._board.argument, job.request)
-        finally:
-            self._ended_at = time.perf_counter_ns()
-            self._leading.release()
+        if not job.tasks.is_shared:
+            self._lead(self._unwatched.argument, job.request)
+            return
+        self._board.words[crew.DISMISSED] = 0
+        if self._absent and (
+            job.tasks.cost >= _WORTH_WAKING or time.perf_counter_ns() - self._ended_at < _WORTH_WAKING
+        ):
+            with contextlib.suppress(IndexError):
+                while True:
+                    pool.submit(functools.partial(self._help, self._absent.pop()))
+        self._lead(self._board.argument, job.request)
+        self._ended_at = time.perf_counter_ns()
 
     def dismiss(self) -> None:
         """Have the helpers stop watching, because their cores are wanted for something else."""
@@ -152,7 +152,9 @@ class Team:
         argument = words(lane)
         try:
             self._assist(self._board.argument, argument.ctypes.data)
-            while self._leading.locked() and not self._board.words[crew.DISMISSED]:  # a job came just as it gave up
+            while (
+                self._board.words[crew.POSTED] and not self._board.words[crew.DISMISSED]
+            ):  # a job came just as it gave up
                 self._assist(self._board.argument, argument.ctypes.data)
         finally:
             self._absent.append(lane)

@@ -19,6 +19,7 @@ from containers.modules.module import Module
 from containers.modules.optimizers import Optimizer
 from containers.modules.plans import INFERENCE_KEY
 from containers.modules.tracing import Signature, Tracer
+from containers.ops.custom import user_layers
 from containers.ops.losses import RequireFinite
 from containers.passes.commit import commit_last
 from containers.passes.differentiate import differentiate
@@ -29,7 +30,7 @@ from containers.passes.simplify import prune
 from containers.reports.placement import PlacementReport, WorkerReport
 from containers.runtime.cache import PlanCache
 from containers.runtime.resident import Resident
-from parallel import Engine, Shipped, WorkerError
+from parallel import DeferredInterrupt, Engine, Shipped, WorkerError
 
 
 class Purpose(enum.Enum):
@@ -48,6 +49,8 @@ class _Plan:
     outputs: list[tuple[int, int]]  # for each output, its worker and its position there
     trained: tuple[Parameter, ...]
     changes_state: bool
+    layers: list[object]  # users' own
+    user_code: Shipped | None  # those as other processes have them
 
 
 class Deployment:
@@ -92,13 +95,10 @@ class Deployment:
         with self._lock:
             plan, arrays = self._prepare(Purpose.WATCHED_STEP if watched else Purpose.STEP, x, y)
             clock = self._optimizer.steps.next_clock(self._optimizer.lr, plan.trained)
-            try:
+            with DeferredInterrupt():  # so that a step is counted if, and only if, it is taken
                 loss, *outputs = self._run(plan, [key, *arrays, clock])
-            except KeyboardInterrupt:
-                if self._engine.is_remote:  # the workers finish the step regardless
-                    self._count_step(clock)
-                raise
-            self._count_step(clock)
+                self._optimizer.steps.advance(clock)
+                self.steps, self.stepped_at = self.steps + 1, WEIGHTS.tick()
             return float(loss), plan.structure.build(outputs) if watched else None
 
     def evaluate(self, x: Any, y: Any) -> tuple[float, Any]:
@@ -117,10 +117,6 @@ class Deployment:
         with self._lock:
             self._prepare(purpose, x, y)
 
-    def _count_step(self, clock: Array) -> None:
-        self._optimizer.steps.advance(clock)
-        self.steps, self.stepped_at = self.steps + 1, WEIGHTS.tick()
-
     def _prepare(self, purpose: Purpose, *data: Any) -> tuple[_Plan, list[Array]]:
         if not self.is_open:
             raise RuntimeError("this Trainer is closed")
@@ -130,6 +126,9 @@ class Deployment:
         signatures = [Signature.of(*part) for part in flat]
         key = (purpose, self._optimizer.update(0), *signatures)
         plan = self._plans.get(key, lambda: self._plan(purpose, *signatures))
+        if plan.user_code and plan.user_code.differs_from(Shipped(plan.layers, "the model")):
+            self._plans.clear()  # a layer was edited in place, and the workers have it as it was
+            plan = self._plans.get(key, lambda: self._plan(purpose, *signatures))
         self._send_changes()
         return plan, [array for arrays, _ in flat for array in arrays]
 
@@ -203,8 +202,10 @@ class Deployment:
         places = {value: (site, index) for site, part in enumerate(parts) for index, value in enumerate(part.outputs)}
         inputs = [[positions[value] for value in part.inputs] for part in parts]
         outputs = [places[value] for value in graph.outputs]
+        layers = user_layers(graph)
+        code = Shipped(layers, "the model") if layers and self._engine.is_remote else None
         changes_state = any(node.op.mutates for node in graph.nodes)
-        return _Plan(number, max(sizes), structure, inputs, outputs, trained, changes_state)
+        return _Plan(number, max(sizes), structure, inputs, outputs, trained, changes_state, layers, code)
 
     def _portable(self, part: Graph) -> Graph | Shipped:
         return Shipped(part, "the model") if self._engine.is_remote else part

@@ -17,7 +17,7 @@ from containers.training.data import Batches
 from containers.training.deployment import Deployment, Purpose
 from containers.training.metrics import Metric, Tally
 from containers.training.progress import EpochProgress
-from parallel import Engine, default_engine
+from parallel import Engine, engine_or_default
 
 _TRAINING_BATCH, _INFERENCE_BATCH = 32, 256
 
@@ -42,10 +42,12 @@ class Trainer:
         seed: int = 0,
         metrics: Sequence[Metric] = (),
     ) -> None:
-        self.engine = default_engine() if engine is None else engine
-        for given, kind in ((model, Module), (loss, Loss), (optimizer, Optimizer), (self.engine, Engine)):
+        self.engine = engine_or_default(engine)
+        for given, kind in ((model, Module), (loss, Loss), (optimizer, Optimizer)):
             if not isinstance(given, kind):
                 raise TypeError(f"expected an instance of {kind.__name__}, but got {given!r}")
+        if classes := [metric.__name__ for metric in metrics if isinstance(metric, type)]:
+            raise TypeError(f"a metric must be an instance: write {classes[0]}()")
         if strategy not in ("auto", "branch"):
             raise ValueError(f"strategy must be 'auto' or 'branch', not {strategy!r}")
         for path, worker in (pins := dict(placement or {})).items():

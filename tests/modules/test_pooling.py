@@ -110,3 +110,8 @@ def test_integers():
 def test_a_wrong_input_is_named(layer, shape, parts):
     with raises(ShapeError, *parts):
         layer(np.ones(shape))
+
+
+def test_a_pool_does_not_depend_on_those_before_it():
+    x = np.array([[[[1, 2], [3, 4]]]], "float32")
+    assert MaxPool2d(2, 2, 0, 2, ceil_mode=True)(x).item() == MaxPool2d(2, 3, 1)(x).item() == 1

@@ -1,5 +1,6 @@
 """What every engine promises."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -12,7 +13,7 @@ import psutil
 import pytest
 from threadpoolctl import threadpool_info
 
-from containers import SGD, Concat, Identity, Layer, Linear, MSELoss, Sequential, Trainer
+from containers import SGD, Adam, Concat, Identity, Layer, Linear, MSELoss, Sequential, Trainer, manual_seed
 from parallel import Processes, Ray, Task, Threads, WorkerError
 from tests.scripting import command, run_script, survivors
 
@@ -207,3 +208,41 @@ def test_nothing_outlives_a_killed_driver(tmp_path_factory, kind):
     assert not survivors(children)
     assert not any(map(os.path.exists, homes))
     assert set(os.listdir("/dev/shm")) <= shared_before
+
+
+def test_training_survives_ctrl_c_at_any_moment(engine):
+    def train(steps):
+        manual_seed(0)
+        model = Concat(Linear(400, 300), Linear(400, 300)).astype("float64")
+        x, target, moments = np.eye(64, 400), np.ones((64, 600)), np.random.default_rng(0).uniform(0, 0.01, 40)
+        with Trainer(model, MSELoss(), Adam(), engine=engine, strategy="branch") as trainer:
+            trainer.step(x, target)
+            for moment in moments if steps is None else ():
+                with contextlib.suppress(KeyboardInterrupt):
+                    threading.Timer(moment, os.kill, (os.getpid(), signal.SIGINT)).start()
+                    while True:
+                        trainer.step(x, target)
+            while trainer.steps < (steps or 0):
+                trainer.step(x, target)
+        return trainer.steps, model.state_dict()
+
+    steps, interrupted = train(None)
+    np.testing.assert_equal(interrupted, train(steps)[1])
+
+
+def test_a_layer_that_is_edited_in_place_is_sent_again(engine):
+    factor = np.ones(1, "float32")
+    model = Concat(Identity(), Acting(lambda x: x * factor))
+    assert model(X, engine=engine).sum() == 8
+    factor[0] = 2
+    assert model(X, engine=engine).sum() == 12
+    with Trainer(model, MSELoss(), SGD(), engine=engine) as trainer:
+        assert trainer.predict(X).sum() == 12
+        factor[0] = 3
+        assert trainer.predict(X).sum() == 16
+
+
+@pytest.mark.parametrize("wrong", ["threads", Threads])
+def test_what_is_no_engine_is_refused(wrong):
+    with pytest.raises(TypeError, match="instance of Engine"):
+        Identity()(X, engine=wrong)
