@@ -1,38 +1,86 @@
 """What is computed: containers, layers, losses, optimizers and the Trainer. The engines are in `parallel`."""
 
-from containers.graph.errors import LabelError, ShapeError
+from containers.formats.saved import load, save
+from containers.graph.errors import FormatError, LabelError, ShapeError
 from containers.graph.gradients import SparseGradient
 from containers.graph.stored import Buffer, Parameter
-from containers.modules.basic import Dropout, Flatten, Identity, Permute, ReLU, Tanh
-from containers.modules.concat import Concat
+from containers.modules.activations import GELU, LeakyReLU, LogSoftmax, Normalize, ReLU, Sigmoid, SiLU, Softmax, Tanh
+from containers.modules.attention import MultiheadAttention
+from containers.modules.basic import Dropout, Identity
+from containers.modules.branches import Branches, Map, Towers
+from containers.modules.concat import Concat, DepthConcat
+from containers.modules.config import from_config
 from containers.modules.container import Sequential
 from containers.modules.convolution import Conv1d, Conv2d
-from containers.modules.embedding import Embedding
+from containers.modules.embedding import Embedding, EmbeddingBag
+from containers.modules.functions import (
+    add,
+    average,
+    concatenate,
+    dot,
+    einsum,
+    maximum,
+    minimum,
+    multiply,
+    stack,
+    subtract,
+)
+from containers.modules.gradient_check import check_gradients
 from containers.modules.layer import Layer
 from containers.modules.linear import Linear
 from containers.modules.losses import CrossEntropyLoss, Loss, MSELoss
-from containers.modules.merges import Concatenate
+from containers.modules.merges import (
+    Add,
+    Average,
+    Concatenate,
+    Divide,
+    Dot,
+    Maximum,
+    Minimum,
+    Multiply,
+    Stack,
+    Subtract,
+)
+from containers.modules.model import Model
 from containers.modules.module import Module
-from containers.modules.normalization import BatchNorm1d, BatchNorm2d
+from containers.modules.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm
 from containers.modules.optimizers import SGD, Adagrad, Adam, Optimizer
-from containers.modules.pooling import AdaptiveAvgPool2d, AdaptiveMaxPool1d, AdaptiveMaxPool2d, AvgPool2d, MaxPool2d
+from containers.modules.pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AvgPool1d,
+    AvgPool2d,
+    MaxPool1d,
+    MaxPool2d,
+    Upsample,
+)
+from containers.modules.products import Einsum, MatMul
 from containers.modules.randomness import manual_seed
-from containers.modules.towers import Towers
+from containers.modules.shaping import Flatten, Index, Permute, ReduceMean, ReduceSum, Reshape
+from containers.modules.symbols import Input, constant
 from containers.ops.custom import Context
 from containers.training.metrics import Accuracy
 from containers.training.trainer import Trainer
 
 __all__ = [
+    "GELU",
     "SGD",
     "Accuracy",
     "Adagrad",
     "Adam",
+    "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
+    "Add",
+    "Average",
+    "AvgPool1d",
     "AvgPool2d",
     "BatchNorm1d",
     "BatchNorm2d",
+    "Branches",
     "Buffer",
     "Concat",
     "Concatenate",
@@ -40,26 +88,71 @@ __all__ = [
     "Conv1d",
     "Conv2d",
     "CrossEntropyLoss",
+    "DepthConcat",
+    "Divide",
+    "Dot",
     "Dropout",
+    "Einsum",
     "Embedding",
+    "EmbeddingBag",
     "Flatten",
+    "FormatError",
+    "GroupNorm",
     "Identity",
+    "Index",
+    "Input",
     "LabelError",
     "Layer",
+    "LayerNorm",
+    "LeakyReLU",
     "Linear",
+    "LogSoftmax",
     "Loss",
     "MSELoss",
+    "Map",
+    "MatMul",
+    "MaxPool1d",
     "MaxPool2d",
+    "Maximum",
+    "Minimum",
+    "Model",
     "Module",
+    "MultiheadAttention",
+    "Multiply",
+    "Normalize",
     "Optimizer",
     "Parameter",
     "Permute",
     "ReLU",
+    "ReduceMean",
+    "ReduceSum",
+    "Reshape",
     "Sequential",
     "ShapeError",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
     "SparseGradient",
+    "Stack",
+    "Subtract",
     "Tanh",
     "Towers",
     "Trainer",
+    "Upsample",
+    "add",
+    "average",
+    "check_gradients",
+    "concatenate",
+    "constant",
+    "dot",
+    "einsum",
+    "from_config",
+    "load",
     "manual_seed",
+    "maximum",
+    "minimum",
+    "multiply",
+    "save",
+    "stack",
+    "subtract",
 ]

@@ -10,6 +10,8 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+_NAME = "branchwise"
+
 
 class Pool:
     """`threads` threads, of which the caller is one. The others start on first use."""
@@ -19,7 +21,7 @@ class Pool:
         self._executor = self._new_executor()
 
     def _new_executor(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(max(self.threads - 1, 1), "branchwise")
+        return ThreadPoolExecutor(max(self.threads - 1, 1), _NAME)
 
     def submit(self, function: Callable[[], None]) -> Future[None]:
         return self._executor.submit(function)
@@ -47,6 +49,12 @@ class Pool:
             wait([helper for helper in helpers if not helper.cancel()])
         if errors:
             raise errors[min(errors)]
+
+    @staticmethod
+    def current_lane() -> int:
+        """The number of the calling thread within its pool. Any that is in none is 0."""
+        pool, _, number = threading.current_thread().name.partition("_")
+        return int(number) + 1 if pool == _NAME else 0
 
     def release_threads(self) -> None:
         executor, self._executor = self._executor, self._new_executor()

@@ -27,12 +27,19 @@ def traffic_cost(nbytes: int) -> float:
     return nbytes / BYTES_PER_NANOSECOND
 
 
+class Branch(NamedTuple):
+    fan_out: str
+    name: str  # the path of its first module, made unique if that is used more than once
+
+
 class Origin(NamedTuple):
     """The module that a node came from."""
 
     kind: str = "model"
     path: str = ""
-    branch: str | None = None  # the path of the enclosing child of an outermost fan-out
+    branch: Branch | None = None  # of an outermost fan-out
+    stage: str = "forward"  # or "backward", or "update"
+    shared: tuple[tuple[str, str, float], ...] = ()  # if it serves several modules: each one's kind, path and share
 
     def __str__(self) -> str:
         return f"{self.kind} at '{self.path}'" if self.path else self.kind

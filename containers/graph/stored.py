@@ -112,6 +112,10 @@ class Stored:
         return self.spec.shape
 
     @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
     def dtype(self) -> DType:
         return self.spec.dtype
 
@@ -170,7 +174,9 @@ class Stored:
         """Change the dtype, keeping the numbers."""
         spec = Spec(self.shape, dtype)
         if spec != self.spec:
-            self._array, self.spec = aligned_copy(self.storage(), spec), spec
+            if self._array is not None or self.dtype != np.float32:  # fills give float32, so they can wait
+                self._array = aligned_copy(self.storage(), spec)
+            self.spec = spec
             self.designed_at = DESIGN.tick()
             mark_written([self])
 

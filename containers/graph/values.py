@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
-Shape: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[int, ...]  # while a model is being built, a `Size` may stand in for an int
+Axes: TypeAlias = tuple[str | None, ...]  # their names
 
 INT64 = np.dtype(np.int64)
 KERNEL_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
@@ -26,10 +27,10 @@ OPAQUE = Spec((), np.dtype(object))  # one Python object, which never leaves its
 class Value:
     """An array that a graph will compute. Values are equal only to themselves, and do not know their producer."""
 
-    __slots__ = ("dtype", "shape")
+    __slots__ = ("axes", "dtype", "shape")
 
-    def __init__(self, shape: Shape, dtype: DType) -> None:
-        self.shape, self.dtype = shape, dtype
+    def __init__(self, shape: Shape, dtype: DType, axes: Axes | None = None) -> None:
+        self.shape, self.dtype, self.axes = shape, dtype, axes
 
     @property
     def spec(self) -> Spec:

@@ -17,7 +17,9 @@ class Layout(enum.Enum):
     ANY = enum.auto()
     DENSE = enum.auto()  # contiguous, in C order
     CHANNELS = enum.auto()  # a matrix with axis 1 along its rows, which may be narrowed
+    ROWS = enum.auto()  # contiguous along the last axis
     ALIKE = enum.auto()  # in the same axis order as the other operands
+    PACKED = enum.auto()  # that, and without gaps
 
 
 class Region:
@@ -108,17 +110,19 @@ class View(NamedTuple):
         return (self.region, self.offset) == (other.region, other.offset) and all(n == 1 or a == b for n, a, b in steps)
 
     def has_order(self, channels_last: bool) -> bool:
-        strides = [stride for size, stride in self._axes(channels_last) if size > 1]
+        strides = [stride for size, stride in self._axes(channels_last) if size > 1 and stride]
         return all(outer > inner for outer, inner in itertools.pairwise(strides))
 
     def fits(self, layout: Layout, channels_last: bool) -> bool:
-        is_images = layout is Layout.CHANNELS or (layout is Layout.ALIKE and channels_last)
+        is_images = layout is Layout.CHANNELS or (layout in (Layout.ALIKE, Layout.PACKED) and channels_last)
         if layout is Layout.ANY or self.strides == dense_strides(self.shape, is_images) or self.size <= 1:
             return True
         if layout is Layout.ALIKE:
             return self.has_order(channels_last)
-        if layout is Layout.DENSE or len(self.shape) < 2:
-            return _runs(self._axes(False)) == [(self.size, 1)]
+        if layout is Layout.ROWS:
+            return self.shape[-1] == 1 or self.strides[-1] == 1
+        if layout is not Layout.CHANNELS or len(self.shape) < 2:
+            return _runs(self._axes(is_images)) == [(self.size, 1)]
         return (self.shape[1] == 1 or self.strides[1] == 1) and len(_runs(self._axes(True, without=1))) <= 1
 
     def _axes(self, channels_last: bool, without: int | None = None) -> list[tuple[int, int]]:

@@ -5,6 +5,8 @@ meets the data that it touched last, then steals from the others, then waits for
 needed for progress: one that is asleep or late only costs its share of the speed.
 """
 
+import time
+
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -29,7 +31,10 @@ _IDLE_SPINS = 1 << 16  # a millisecond or two: long enough to bridge the Python 
 
 
 # A job is a row of words too. Queue `phase * lanes + lane` holds the tasks from its entry in BOUNDS to the next.
-TASKS, BOUNDS, COUNTERS, WORDS, PHASES, LANES, ARRAYS, RELOCATIONS, RELOCATION_COUNT, SCRATCH, SCRATCH_BYTES = range(11)
+TASKS, BOUNDS, COUNTERS, WORDS, TIMES, PHASES, LANES = range(7)
+ARRAYS, RELOCATIONS, RELOCATION_COUNT, SCRATCH, SCRATCH_BYTES = range(7, 12)
+# Each task has a row in TIMES, in nanoseconds: its total, then its latest run, and that run's lane.
+SPENT, BEGAN, ENDED, LANE, TIME_WORDS = range(5)
 # A relocation says that a word is an address within one of the job's ARRAYS, of which the first holds the scratch.
 POSITION, ARRAY, OFFSET, RELOCATION_WORDS = range(4)
 _DATA = object.__basicsize__ // 8  # a NumPy array's C struct begins with the address of its data
@@ -62,6 +67,15 @@ def _relax(builder: Builder, spins: Operand) -> None:
         llvm_call(builder, "llvm.x86.sse2.pause", ir.VoidType())
     with builder.if_then(cgutils.is_null(builder, builder.urem(spins.value, WORD(_SPINS_PER_YIELD)))):
         llvm_call(builder, "sched_yield", INT)
+
+
+@primitive(lambda: types.int64)
+def _now(builder: Builder) -> Instruction:
+    """The clock of `time.monotonic_ns`."""
+    moment = cgutils.alloca_once(builder, WORD, 2)
+    llvm_call(builder, "clock_gettime", INT, INT(time.CLOCK_MONOTONIC), moment)
+    seconds, nanoseconds = (builder.load(builder.gep(moment, [WORD(field)])) for field in (0, 1))
+    return builder.add(builder.mul(seconds, WORD(10**9)), nanoseconds)
 
 
 @primitive(lambda *_: types.int64)
@@ -100,6 +114,7 @@ def _work_through(like: Pointer, address: int, lane: int) -> None:
     counters, words = pointer_like(like, job[COUNTERS]), pointer_like(like, job[WORDS])
     phases, lanes, scratch = job[PHASES], job[LANES], _address_of(job, 0) + job[SCRATCH] + lane * job[SCRATCH_BYTES]
     for phase in range(phases):
+        began = _now()
         for turn in range(lanes):
             owner = (lane + turn) % lanes
             queue = bounds + (phase * lanes + owner)
@@ -113,7 +128,9 @@ def _work_through(like: Pointer, address: int, lane: int) -> None:
                     task[FUNCTION], words + task[ARGUMENTS], task[START], task[STOP], scratch
                 ):
                     _write(counters + FAILED, index + 1)
-                done += 1
+                times, ended = pointer_like(like, job[TIMES]) + index * TIME_WORDS, _now()
+                times[SPENT], times[BEGAN], times[ENDED], times[LANE] = times[SPENT] + ended - began, began, ended, lane
+                began, done = ended, done + 1
             if done:
                 _fetch_add(counters + DONE, done)
         spins = 0

@@ -2,11 +2,11 @@
 
 import math
 
-from containers.kernels.blocks import fill, lane_max, lane_numbers, lane_sum, load, store, where
+from containers.kernels.blocks import fill, lane_sum, load, store
 from containers.kernels.compiler import Work, kernel
-from containers.kernels.elementwise import exp_parts
 from containers.kernels.grid import Grid, block_of
 from containers.kernels.pointers import Matrix, Pointer, lanes
+from containers.kernels.rowwise import store_odds, store_scaled
 from containers.kernels.sums import clear
 
 
@@ -35,7 +35,7 @@ def cross_entropy(
     gradient: Matrix,
 ) -> None:
     """An item is a block of rows, and leaves its part of the mean in `shares`."""
-    width, weight = lanes(shares), 1 / max(counted[0], 1)
+    weight = 1 / max(counted[0], 1)
     for item in range(work.start, work.stop):
         top, height = block_of(rows, item)
         loss = 0.0
@@ -44,25 +44,10 @@ def cross_entropy(
             if labels[row] == ignored:
                 clear(slopes, classes)
                 continue
-            highest, total = fill(scores, -math.inf), fill(scores, 0)
-            for column in range(0, classes, width):
-                value = where(
-                    lane_numbers(scores) < classes - column, load(scores + column, classes - column), -math.inf
-                )
-                highest = where(value > highest, value, highest)
-            peak = lane_max(highest)
-            for column in range(0, classes, width):
-                power, fraction = exp_parts(load(scores + column, classes - column) - peak)
-                odds = where(lane_numbers(scores) < classes - column, power + power * fraction, 0)
-                store(slopes + column, odds, classes - column)
-                total += odds
-            normaliser = float(lane_sum(total))
-            for column in range(0, classes, width):
-                store(
-                    slopes + column, load(slopes + column, classes - column) * (weight / normaliser), classes - column
-                )
+            peak, total = store_odds(slopes, scores, classes)
+            store_scaled(slopes, slopes, classes, weight / total)
             slopes[labels[row]] -= weight
-            loss += math.log(normaliser) + (peak - scores[labels[row]])
+            loss += math.log(total) + (peak - scores[labels[row]])
         shares[item] = loss * weight
 
 

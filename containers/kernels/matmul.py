@@ -126,13 +126,34 @@ def pack(source: Strided, panels: Panels, depth: int, columns: int) -> None:
         copy_matrix(corner(source, 0, column), panel, depth, count)
 
 
+class Batch(NamedTuple):
+    """Two axes of matrices: the inner one's size, and each one's steps in a, b and c."""
+
+    inner: int
+    outer_steps: tuple[int, int, int]
+    inner_steps: tuple[int, int, int]
+
+
 @kernel
 def product(
-    work: Work, a: Strided, b: Strided, c: Matrix, rows: Grid, columns: Grid, depth: int, finish: Finish
+    work: Work,
+    first: tuple[Strided, Strided, Matrix],
+    batch: Batch,
+    rows: Grid,
+    columns: Grid,
+    depth: int,
+    finish: Finish,
 ) -> None:
-    """c = finish(a @ b). An item is a block of rows and columns. Scratch: a slab of one strip and of one block."""
-    strip = pointer_like(c.data, work.scratch)
+    """c = finish(a @ b) for each matrix of a batch, of which `first` has the first a, b and c.
+
+    An item is a block of rows and columns of one. Scratch: a slab of one strip and of one block.
+    """
+    strip, outer, inner = pointer_like(first[0].data, work.scratch), batch.outer_steps, batch.inner_steps
     for item in range(work.start, work.stop):
+        i, j = divmod(item // (rows.blocks * columns.blocks), batch.inner)
+        a = Strided(first[0].data + (i * outer[0] + j * inner[0]), first[0].row_step, first[0].column_step)
+        b = Strided(first[1].data + (i * outer[1] + j * inner[1]), first[1].row_step, first[1].column_step)
+        c = Matrix(first[2].data + (i * outer[2] + j * inner[2]), first[2].pitch)
         top, height = block_of(rows, item // columns.blocks)
         column, width = block_of(columns, item)
         result, ending = at(c, top, column), finish_at(finish, top, column)

@@ -30,11 +30,17 @@ class Spans(NamedTuple):
     reach: int  # the longest window
     first_reader: Pointer  # per input: the outputs that may read it
     stop_reader: Pointer
-    weight: Pointer  # per output: this axis's factor of an average
+    weights: Pointer  # per output, a row of `reach`: this axis's factor for each input of an average
 
 
 Place = tuple[Spans, Spans, int, int, int, int]  # with the image, row, column and pixel number that is being computed
 Visit = Callable[[Static, Matrix, Matrix, Place, Matrix, int, int, Finish], None]
+
+
+@helper
+def _weight(axis: Spans, output: int, source: int) -> float:
+    weight: float = axis.weights[output * axis.reach + source - axis.start[output]]
+    return weight
 
 
 @helper
@@ -85,9 +91,9 @@ def average(
         line, partial = x.data + ((image * down.inputs + i) * across.inputs * x.pitch + channel), zeros(shape, y.data)
         for j in range(across.start[column], across.stop[column]):
             prefetch_block(shape, line + (j + LEAD + across.inputs) * x.pitch, 0)
-            partial += load_row(shape, line + j * x.pitch, count)
-        total += partial
-    store_finished(shape, total * (down.weight[row] * across.weight[column]), y, finish, pixel, channel, count)
+            partial += load_row(shape, line + j * x.pitch, count) * _weight(across, column, j)
+        total += partial * _weight(down, row, i)
+    store_finished(shape, total, y, finish, pixel, channel, count)
 
 
 @helper
@@ -109,7 +115,7 @@ def gradient(
                     winner == (i - down.start[row]) * across.reach + j - across.start[column], total + slope, total
                 )
             else:
-                total += slope * (down.weight[row] * across.weight[column])
+                total += slope * (_weight(down, row, i) * _weight(across, column, j))
     store_finished(shape, total, dx, finish, pixel, channel, count)
 
 

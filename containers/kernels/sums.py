@@ -1,6 +1,6 @@
 """Sums down the columns of a matrix."""
 
-from containers.kernels.blocks import fill, load, store
+from containers.kernels.blocks import Block, fill, load, store
 from containers.kernels.compiler import Work, kernel
 from containers.kernels.grid import Grid, block_of
 from containers.kernels.pointers import Matrix, Pointer, lanes
@@ -16,6 +16,17 @@ def clear(pointer: Pointer, count: int) -> None:
         store(pointer + index, fill(pointer, 0), count - index)
 
 
+@helper
+def add_to(total: Pointer, block: Block, count: int) -> None:
+    store(total, load(total, count) + block, count)
+
+
+@kernel
+def zero(work: Work, y: Pointer) -> None:
+    """An item is an element."""
+    clear(y + work.start, work.stop - work.start)
+
+
 @kernel
 def column_sums(work: Work, x: Matrix, totals: Matrix, rows: Grid, columns: Grid) -> None:
     """Row i of `totals` is the sum of the i-th block of rows. An item is a block of rows and columns."""
@@ -29,4 +40,4 @@ def column_sums(work: Work, x: Matrix, totals: Matrix, rows: Grid, columns: Grid
                 count, partial = width - column, fill(total, 0)
                 for row in range(band, min(band + BAND, top + height)):
                     partial += stream(x, row, left + column, count)
-                store(total + column, load(total + column, count) + partial, count)
+                add_to(total + column, partial, count)

@@ -7,7 +7,7 @@ from containers.graph.stored import DESIGN, Stored
 
 
 def joined(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name
+    return f"{path}.{name}" if path and name else path or name
 
 
 class Component:

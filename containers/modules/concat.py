@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
+from containers.modules.axes import Axis, chosen_axis
+from containers.modules.branches import fan_out
 from containers.modules.container import Container
-from containers.modules.merges import Concatenate, chosen_axis
+from containers.modules.merges import Concatenate, DepthConcatenate
 from containers.modules.module import Module
-from containers.modules.tracing import Lowering, Tracer
+from containers.modules.tracing import Route
 
 
 class Concat(Container):
@@ -23,10 +25,20 @@ class Concat(Container):
     array([[ 0.,  2., -1.,  2.]])
     """
 
-    def __init__(self, *children: Module | Mapping[str, Module], axis: int = 1, dim: int | None = None) -> None:
+    merge_kind: ClassVar[type[Concatenate]] = Concatenate
+
+    def __init__(self, *children: Module | Mapping[str, Module], axis: Axis = 1, dim: Axis | None = None) -> None:
         super().__init__(*children)
         self.axis = chosen_axis(axis, dim)
 
-    def lower(self, tracer: Tracer, x: Any) -> Lowering:
-        outputs = yield from self._fan_out(itertools.repeat(x))
-        return Concatenate(self.axis).merge(tracer, outputs)
+    def route(self, x: Any) -> Route:
+        return (yield from fan_out(self._paired(itertools.repeat(x)), self.merge_kind(self.axis)))
+
+
+class DepthConcat(Concat):
+    """A `Concat` whose children may differ in their other axes too.
+
+    Those are padded with zeros to the largest, on both sides, and with the odd one last.
+    """
+
+    merge_kind = DepthConcatenate

@@ -1,16 +1,20 @@
 """Modules that hold other modules."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Self
 
 from containers.graph.errors import ShapeError
 from containers.modules.module import Module
-from containers.modules.tracing import Child, Lowering, Tracer
+from containers.modules.tracing import Child, Route
 
 
 class Container(Module):
-    """Children are named "0", "1", ..., or by the keys of one dict that is passed in their place."""
+    """Children are named "0", "1", ..., or by the keys of one dict that is passed in their place.
+
+    A container computes nothing. Its `route` says which child gets which data.
+    """
 
     def __init__(self, *children: Module | Mapping[str, Module]) -> None:
         self._children: dict[str, Module] = {}
@@ -55,23 +59,24 @@ class Container(Module):
     def __getitem__(self, key: int | str) -> Module:
         return self._children[key] if isinstance(key, str) else list(self)[key]
 
-    def _names(self) -> list[str]:
+    def _set_child(self, name: str, child: Module) -> None:
+        self._children[name] = child
+        self._redesigned()
+
+    def _restore(self, settings: Mapping[str, Any], children: Mapping[str, Module]) -> None:
+        super()._restore({"children": (children,), **settings}, {})
+
+    def _paired(self, inputs: Iterable[Any]) -> list[tuple[str, Module, Any]]:
+        """Each child's name, the child, and its input."""
         if not self._children:
             raise ShapeError("is empty; give it at least one child")
-        return list(self._children)
-
-    def _fan_out(self, inputs: Iterable[Any]) -> Generator[Child, Any, dict[str, Any]]:
-        """Lower the children as branches. Returns their outputs, under names for error messages."""
-        outputs = {}
-        for name, x in zip(self._names(), inputs, strict=False):
-            outputs[f"child {name} ({type(self[name]).__name__})"] = yield Child(name, x, is_branch=True)
-        return outputs
+        return [(name, child, x) for (name, child), x in zip(self._children.items(), inputs, strict=False)]
 
 
 class Sequential(Container):
     """Each child's output is the next one's input."""
 
-    def lower(self, tracer: Tracer, x: Any) -> Lowering:
-        for name in self._names():
-            x = yield Child(name, x)
+    def route(self, x: Any) -> Route:
+        for name, child, _ in self._paired(itertools.repeat(None)):
+            x = yield Child(name, child, x)
         return x

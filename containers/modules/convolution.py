@@ -11,6 +11,7 @@ from containers.ops.convolution import Convolve, Geometry
 
 class _Convolution(Weighted):
     axes: ClassVar[int]
+    takes_channels_first = True
 
     def __init__(
         self,

@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from containers.graph.sizes import Size, unknown
 from containers.graph.stored import Parameter, Stored
 from containers.graph.structures import LEAF, Structure, as_numbers, flatten
 from containers.graph.values import Array, Spec, Value
@@ -15,6 +16,8 @@ from containers.modules.plans import INFERENCE_KEY
 from containers.modules.tracing import Tracer
 from containers.ops.copy import Assign
 from containers.ops.custom import Context, Custom, UserCode
+
+_PROBED_SIZE = 16
 
 
 class Layer(Module):
@@ -26,6 +29,22 @@ class Layer(Module):
 
     samplewise = False  # whether rows are independent, so that a batch may be split
 
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # of its constructor, so that a saved model can call it again
+
+    def __new__(cls, *positional: Any, **keywords: Any) -> Self:
+        layer = super().__new__(cls)
+        vars(layer)["_arguments"] = positional, keywords
+        return layer
+
+    @classmethod
+    def _constructor(cls) -> Any:
+        return cls.__init__
+
+    def settings(self) -> dict[str, Any]:
+        """All its attributes but its state."""
+        attributes = self.__getstate__().items()
+        return {name: value for name, value in attributes if name != "_arguments" and not isinstance(value, Stored)}
+
     def compute(self, x: Any, context: Context) -> tuple[Any, Callable[[Any], Any]]:
         """The output, and a function from its gradient to that of `x`. Arguments are read-only, and only lent."""
         raise NotImplementedError(f"{type(self).__name__} must define compute(self, x, context)")
@@ -33,7 +52,7 @@ class Layer(Module):
     def lower(self, tracer: Tracer, x: Any) -> Any:
         data, arguments = flatten((x,))
         code, state = user_code(self, tracer, arguments)
-        structure, specs = self._declared(x, data, state) if self._declares_shape() else _probe(code, state, data)
+        structure, specs = self._declared(x, data, state) if self._declares_shape() else _infer(code, state, data)
         inputs = [tracer.latest.get(stored) or tracer.read(stored) for stored in state]
         _, *outputs = tracer.graph.apply(Custom(code, structure, specs), tracer.random_key, *inputs, *data)
         for buffer in state[len(code.parameters) :]:
@@ -49,13 +68,14 @@ class Layer(Module):
         shape = self.output_shape(flatten(x)[1].build(value.shape for value in data))
         dtypes = [value.dtype for value in data] + [stored.dtype for stored in state if isinstance(stored, Parameter)]
         dtype = np.result_type(*([dtype for dtype in dtypes if dtype.kind == "f"] or dtypes))
-        return LEAF, (Spec(tuple(map(int, shape)), dtype),)
+        return LEAF, (Spec(tuple(size.item() if isinstance(size, np.integer) else size for size in shape), dtype),)
 
 
 def user_code(component: Component, tracer: Tracer, arguments: Structure) -> tuple[UserCode, list[Stored]]:
     """`component` without its state, and that state: parameters first."""
     state, bare = component.own_state(), copy.copy(component)
-    for name, value in vars(component).items():
+    vars(bare).pop("_arguments", None)
+    for name, value in vars(bare).items():
         members = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
         if isinstance(value, Component) or any(isinstance(member, Component | Stored) for member in members):
             raise TypeError(
@@ -65,8 +85,36 @@ def user_code(component: Component, tracer: Tracer, arguments: Structure) -> tup
     vars(bare).update(dict.fromkeys(state))
     parameters = tuple(name for name, stored in state.items() if isinstance(stored, Parameter))
     buffers = tuple(name for name in state if name not in parameters)
-    code = UserCode(bare, parameters, buffers, arguments, tracer.training, tracer.salt)
+    code = UserCode(bare, parameters, buffers, arguments, tracer.training, tracer.new_salt())
     return code, [state[name] for name in parameters + buffers]
+
+
+def _infer(code: UserCode, state: list[Stored], data: list[Value]) -> tuple[Structure, tuple[Spec, ...]]:
+    """With unknown sizes, probe at a few values of each. A size that does not follow one of them evenly is unknown."""
+    symbols = list({size: None for x in data for size in x.shape if isinstance(size, Size)})
+
+    def probe(changed: Any = None, by: int = 0) -> tuple[Structure, tuple[Spec, ...]]:
+        values: dict[Any, int] = {size: _PROBED_SIZE + by * (changed in (size, ...)) for size in symbols}
+        return _probe(code, state, [Value(tuple(values.get(size, size) for size in x.shape), x.dtype) for x in data])
+
+    structure, specs = probe()
+    if not symbols:
+        return structure, specs
+    try:
+        slopes = {symbol: probe(symbol, 1)[1] for symbol in symbols}
+    except Exception:  # the layer needs its sizes to be equal, or even
+        slopes = {}
+    far, results = probe(..., _PROBED_SIZE)[1], []
+    for index, (shape, dtype) in enumerate(specs):
+        sizes = []
+        for axis, size in enumerate(shape):
+            steps = {symbol: own[index].shape[axis] - size for symbol, own in slopes.items()}
+            is_even = far[index].shape[axis] == size + _PROBED_SIZE * sum(steps.values())
+            sizes.append(
+                size + sum((symbol - _PROBED_SIZE) * n for symbol, n in steps.items()) if is_even else unknown()
+            )
+        results.append(Spec(tuple(sizes), dtype))
+    return structure, tuple(results)
 
 
 def _probe(code: UserCode, state: list[Stored], data: list[Value]) -> tuple[Structure, tuple[Spec, ...]]:

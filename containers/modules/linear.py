@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from containers.graph.errors import ShapeError
+from containers.graph.graph import Graph
+from containers.graph.sizes import differ
 from containers.graph.stored import Parameter
 from containers.graph.values import Shape, Spec, Value
 from containers.modules.module import Module
@@ -47,10 +49,13 @@ class Linear(Weighted):
         super().__init__((self.out_features, self.in_features), bias)
 
     def lower(self, tracer: Tracer, x: Any) -> Value:
-        (x, weight, bias), graph = self._operands(tracer, x), tracer.graph
-        outputs, inputs = weight.shape
-        if x.shape[-1:] != (inputs,):
-            raise ShapeError(f"expects {inputs} features in the last axis, but got {x.shape}")
-        rows = reshaped(graph, x, (math.prod(x.shape[:-1]), inputs))
-        y = graph.add(Product(transpose_b=True), rows, weight, bias, None, None)
-        return reshaped(graph, y, (*x.shape[:-1], outputs))
+        x, weight, bias = self._operands(tracer, x)
+        if differ(x.shape[-1:], weight.shape[1:]):
+            raise ShapeError(f"expects {weight.shape[1]} features in the last axis, but got {x.shape}")
+        return affine(tracer.graph, x, weight, bias)
+
+
+def affine(graph: Graph, x: Value, weight: Any, bias: Value | None) -> Value:
+    rows = reshaped(graph, cast(graph, x, weight.dtype), (math.prod(x.shape[:-1]), weight.shape[1]))
+    y = graph.add(Product(transpose_b=True), rows, weight, bias, None, None)
+    return reshaped(graph, y, (*x.shape[:-1], weight.shape[0]))

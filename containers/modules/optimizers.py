@@ -1,10 +1,11 @@
 """Optimizers. They keep their settings and state; the updates are nodes that run where the parameters live."""
 
-import functools
+import copy
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -15,16 +16,13 @@ from containers.graph.stored import Buffer, Parameter, mark_written
 from containers.graph.values import INT64, Array, Spec, Value
 from containers.modules.module import Module
 from containers.modules.plans import INFERENCE_KEY, Plan, Plans, compiled
+from containers.modules.randomness import constant_fill
 from containers.modules.settings import real
 from containers.modules.tracing import Tracer
 from containers.ops.aliasing import Split, reshaped
 from containers.ops.updates import SLOTS, AdagradUpdate, AdamUpdate, SgdUpdate, Update
 from containers.runtime.frame import run
 from parallel import Engine, engine_or_default
-
-
-def _constant(value: float, shape: tuple[int, ...]) -> float:
-    return value
 
 
 class StepCounts:
@@ -74,9 +72,14 @@ class Optimizer(ABC):
     def _slot_starts(self) -> tuple[float, ...]:
         """The initial value of each array of state that the update keeps beside a parameter."""
 
+    def without_state(self) -> Self:
+        twin = copy.copy(self)
+        twin.steps, twin._slots = StepCounts(), {}
+        return twin
+
     def slots(self, parameter: Parameter) -> list[Buffer]:
         slots, starts = self._slots.setdefault(parameter, []), self._slot_starts()
-        slots += [Buffer.planned(parameter.spec, functools.partial(_constant, start)) for start in starts[len(slots) :]]
+        slots += [Buffer.planned(parameter.spec, constant_fill(start)) for start in starts[len(slots) :]]
         for slot in slots:
             slot.convert(parameter.dtype)
         return slots[: len(starts)]
@@ -84,7 +87,7 @@ class Optimizer(ABC):
     def add_updates(self, graph: Graph, tracer: Tracer, gradients: dict[Parameter, Value | Rows]) -> None:
         """Append the updates to `graph`, with one more input, for the clock."""
         clock = graph.input(Spec((1 + len(gradients),), np.dtype(np.float64)))
-        graph.origin = Origin(type(self).__name__)
+        graph.origin = Origin(type(self).__name__, stage="update")
         for index, (parameter, gradient) in enumerate(gradients.items(), 1):
             slots = [*map(tracer.read, self.slots(parameter)), *[None] * SLOTS][:SLOTS]
             ids, values = gradient if isinstance(gradient, Rows) else (None, gradient)

@@ -16,6 +16,7 @@ from containers.runtime.cache import PlanCache
 from containers.runtime.frame import Host
 from containers.runtime.memory import Arenas
 from containers.runtime.program import Program
+from containers.runtime.stopwatch import Stopwatch
 from parallel import Engine
 
 INFERENCE_KEY = pass_key(0, 0)
@@ -37,8 +38,8 @@ class Plans:
     def __init__(self) -> None:
         self._watch, self._current_at = DesignWatch(), -1
         self._cache: PlanCache[Plan] = PlanCache(lambda plan: plan.program.nbytes)
-        self._arenas = Arenas()
-        self._seed, self._passes = current_seed(), itertools.count()
+        self._arenas, self.stopwatch = Arenas(), Stopwatch()
+        self.restart_keys()
         self.lock = threading.RLock()
         self.holders: set[Holder] = set()
         self.parameters: list[Parameter] = []
@@ -66,11 +67,14 @@ class Plans:
         return cast(SomePlan, self._cache.get(whole_key, lambda: make(engine, *arguments)))
 
     def host(self, engine: Engine) -> Host:
-        return Host(engine.pool, self._arenas, engine if engine.is_remote else None)
+        return Host(engine.pool, self._arenas, engine if engine.is_remote else None, stopwatch=self.stopwatch)
+
+    def restart_keys(self) -> None:
+        self._seed, self._passes = current_seed(), itertools.count()
 
     def next_key(self) -> Array:
         """Training passes are numbered from the last `manual_seed`."""
         with self.lock:
             if self._seed is not current_seed():
-                self._seed, self._passes = current_seed(), itertools.count()
+                self.restart_keys()
             return pass_key(self._seed.number, next(self._passes))

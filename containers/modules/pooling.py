@@ -1,20 +1,26 @@
-"""Pooling layers."""
+"""Layers that pool, or upsample, the axes after the channels."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from containers.graph.errors import ShapeError
+from containers.graph.sizes import Size, unknown
 from containers.graph.values import Shape, Value
 from containers.modules.basic import as_floats
 from containers.modules.module import Module
 from containers.modules.settings import Sizes, per_axis, whole
 from containers.modules.tracing import Tracer, one_array
-from containers.ops.pooling import AveragePool, MaxPool, Windows, adaptive_windows, sliding_windows
+from containers.ops.pooling import AveragePool, MaxPool
+from containers.ops.windows import Adaptive, Interpolating, Sliding, Windows
 
 
 class _Pool(Module):
     axes: ClassVar[int] = 2
     takes_maximum: ClassVar[bool] = False
+    takes_channels_first = True
 
     def _windows(self, size: Shape) -> tuple[Windows, ...]:
         raise NotImplementedError
@@ -48,7 +54,7 @@ class _SlidingPool(_Pool):
 
     def _windows(self, size: Shape) -> tuple[Windows, ...]:
         axes = zip(size, self._settings(), strict=True)
-        return tuple(sliding_windows(n, *settings, self.ceil_mode, self.count_include_pad) for n, settings in axes)
+        return tuple(Sliding.over(n, *settings, self.ceil_mode, self.count_include_pad) for n, settings in axes)
 
 
 class MaxPool2d(_SlidingPool):
@@ -84,6 +90,18 @@ class AvgPool2d(_SlidingPool):
         super().__init__(kernel_size, stride, padding, ceil_mode)
 
 
+class MaxPool1d(MaxPool2d):
+    """The maximum of each window of (N, C, L)."""
+
+    axes = 1
+
+
+class AvgPool1d(AvgPool2d):
+    """The mean of each window of (N, C, L)."""
+
+    axes = 1
+
+
 class _AdaptivePool(_Pool):
     def __init__(self, output_size: int | Sequence[int | None]) -> None:
         self.output_size = tuple(output_size) if isinstance(output_size, Sequence) else (output_size,) * self.axes
@@ -93,11 +111,17 @@ class _AdaptivePool(_Pool):
 
     def _windows(self, size: Shape) -> tuple[Windows, ...]:
         axes = zip(size, self.output_size, strict=True)
-        return tuple(adaptive_windows(n, n if wanted is None else whole("output_size", wanted)) for n, wanted in axes)
+        return tuple(Adaptive(n, n if wanted is None else whole("output_size", wanted)) for n, wanted in axes)
 
 
 class AdaptiveAvgPool2d(_AdaptivePool):
     """Average (N, C, H, W) down to `output_size`, in which None keeps an axis as it is."""
+
+
+class AdaptiveAvgPool1d(_AdaptivePool):
+    """Average (N, C, L) down to `output_size`."""
+
+    axes = 1
 
 
 class AdaptiveMaxPool1d(_AdaptivePool):
@@ -110,3 +134,43 @@ class AdaptiveMaxPool2d(_AdaptivePool):
     """The maxima of (N, C, H, W) over `output_size` even windows, in which None keeps an axis as it is."""
 
     takes_maximum = True
+
+
+class Upsample(Module):
+    """Resize (N, C, L) or (N, C, H, W) to `size`, or by `scale_factor`, in mode "nearest", "linear" or "bilinear"."""
+
+    takes_channels_first = True
+
+    def __init__(
+        self,
+        size: Sizes | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+    ) -> None:
+        if (size is None) == (scale_factor is None):
+            raise ValueError("give exactly one of size and scale_factor")
+        if mode not in ("nearest", "linear", "bilinear") or (mode == "nearest" and align_corners is not None):
+            raise ValueError(f"mode must be 'linear', 'bilinear', or 'nearest' without align_corners, not {mode!r}")
+        if not (np.asarray(size if scale_factor is None else scale_factor) > 0).all():
+            raise ValueError(f"size and scale_factor must be positive, not {scale_factor if size is None else size!r}")
+        self.size, self.scale_factor, self.mode, self.align_corners = size, scale_factor, mode, align_corners
+
+    def lower(self, tracer: Tracer, x: Any) -> Value:
+        sizes, wanted = one_array(x).shape[2:], np.asarray(self.size or self.scale_factor).ravel().tolist()
+        if len(sizes) not in {"nearest": (1, 2), "linear": (1,), "bilinear": (2,)}[self.mode] or len(wanted) not in (
+            1,
+            len(sizes),
+        ):
+            raise ShapeError(f"cannot resize {x.shape} to or by {self.size or self.scale_factor} in mode '{self.mode}'")
+        windows = []
+        for size, own in zip(sizes, wanted * len(sizes), strict=False):
+            outputs, factor = (int(own), None) if self.size else (_scaled(size, own), float(own))
+            windows.append(Interpolating(size, outputs, factor, self.mode != "nearest", bool(self.align_corners)))
+        return tracer.graph.add(AveragePool(tuple(windows)), as_floats(tracer, x))
+
+
+def _scaled(size: Any, factor: float) -> Any:
+    if isinstance(size, Size):
+        return size * int(factor) if factor == int(factor) else unknown()
+    return math.floor(size * factor)

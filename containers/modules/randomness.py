@@ -8,7 +8,7 @@ import numpy as np
 
 from containers.graph.stored import Fill
 from containers.graph.values import Array, Shape
-from containers.ops.custom import salt_of
+from containers.ops.dropout import salt_of
 
 
 class Seed:
@@ -37,6 +37,10 @@ def pass_key(seed: int, step: int) -> Array:
 def uniform_fill(bound: float) -> Fill:
     """The key is drawn now, so the numbers do not depend on when, or where, they are first needed."""
     return functools.partial(_uniform, (_current.number, next(_current.draws)), bound)
+
+
+def constant_fill(value: float) -> Fill:
+    return functools.partial(np.broadcast_to, value)
 
 
 def normal_fill(zero_row: int | None) -> Fill:

@@ -10,9 +10,10 @@ import numpy as np
 
 from containers.graph.errors import ShapeError
 from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
+from containers.graph.sizes import differ, most_known
 from containers.graph.values import Array, Shape, Spec, Value, resized
 from containers.graph.views import Layout, View
-from containers.ops.control import Zeros
+from containers.ops.constant import Constant
 
 
 class Alias(Op):
@@ -55,12 +56,13 @@ class Join(Alias):
     def infer(self, *parts: Value) -> list[Spec]:
         first = parts[0]
         for index, part in enumerate(parts):
-            if part.rank != first.rank or resized(part.shape, self.axis, 0) != resized(first.shape, self.axis, 0):
+            if part.rank != first.rank or differ(resized(part.shape, self.axis, 0), resized(first.shape, self.axis, 0)):
                 raise ShapeError(
                     f"{self._label(index)} gives {part.shape} but {self._label(0)} gives {first.shape};"
                     f" only axis {self.axis} may differ"
                 )
-        return [Spec(resized(first.shape, self.axis, sum(part.shape[self.axis] for part in parts)), first.dtype)]
+        shape = tuple(map(most_known, *(part.shape for part in parts)))
+        return [Spec(resized(shape, self.axis, sum(part.shape[self.axis] for part in parts)), first.dtype)]
 
     def _label(self, index: int) -> str:
         return self.labels[index] if self.labels else f"input {index}"
@@ -90,7 +92,7 @@ class Split(Window):
         return _narrowed(x, self.axis, self.sizes)
 
     def gradient(self, graph: Graph, node: Node, *upstream: Value | None) -> Gradients:
-        parts = [dy or graph.add(Zeros(y.spec)) for dy, y in zip(upstream, node.outputs, strict=True)]
+        parts = [dy or graph.add(Constant(np.zeros(*y.spec))) for dy, y in zip(upstream, node.outputs, strict=True)]
         return [graph.add(Join(self.axis), *parts)]
 
 
@@ -99,7 +101,7 @@ class Reshape(Window):
     shape: Shape
 
     def infer(self, x: Value) -> list[Spec]:
-        if math.prod(self.shape) != x.size:
+        if differ(math.prod(self.shape), x.size):
             raise ShapeError(f"cannot reshape {x.shape} to {self.shape}")
         return [Spec(self.shape, x.dtype)]
 

@@ -1,4 +1,4 @@
-"""Operations that order a program, or start a value from nothing."""
+"""Operations that order a program."""
 
 from dataclasses import dataclass
 
@@ -7,17 +7,6 @@ import numpy as np
 from containers.graph.graph import Emitter, Node, Op
 from containers.graph.values import TOKEN, Array, Spec, Value
 from containers.graph.views import View
-
-
-@dataclass(frozen=True)
-class Zeros(Op):
-    spec: Spec
-
-    def infer(self) -> list[Spec]:
-        return [self.spec]
-
-    def compute(self) -> list[Array]:
-        return [np.zeros(*self.spec)]
 
 
 @dataclass(frozen=True)

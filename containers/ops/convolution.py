@@ -10,6 +10,7 @@ import numpy as np
 
 from containers.graph.errors import ShapeError
 from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
+from containers.graph.sizes import differ
 from containers.graph.values import Array, Shape, Spec, Value
 from containers.graph.views import Layout, View
 from containers.kernels.windows import Images, Sweep
@@ -77,10 +78,10 @@ class Convolve(Finishing):
 
     def infer(self, x: Value, table: Value | None, weight: Value, *finish: Value | None) -> list[Spec]:
         channels = weight.shape[1] * self.geometry.groups
-        if x.rank != weight.rank or x.shape[1] != channels:
+        if x.rank != weight.rank or differ(x.shape[1], channels):
             raise ShapeError(f"expects (N, {channels}, {'H, W' if weight.rank == 4 else 'L'}), but got {x.shape}")
         size = self.geometry.output_size(x.shape[2:])
-        if min(size) < 1:
+        if any(length < 1 for length in size):
             raise ShapeError(f"the input {x.shape} is too small for a kernel of {self.geometry.kernel}")
         return [Spec((x.shape[0], weight.shape[0], *size), x.dtype)]
 

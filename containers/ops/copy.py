@@ -12,6 +12,22 @@ from containers.kernels.pointers import Matrix, Strided
 _RUN = 1024  # a contiguous array is copied as rows of this length, so that threads can share it
 
 
+def emit_copy(code: Emitter, x: View, y: View) -> None:
+    by_stride = sorted(zip(y.strides, x.strides, y.shape, strict=True), reverse=True)
+    axes = coalesce([(size, (read, written)) for written, read, size in by_stride])
+    columns, (column_step, _) = axes.pop() if axes and axes[-1][1][1] == 1 else (1, (1, 1))
+    if not axes and columns % _RUN == 0:
+        axes, columns = [(columns // _RUN, (_RUN * column_step, _RUN))], _RUN
+    if len(axes) > 3:
+        code.interpret()
+        return
+    axes.sort(key=lambda axis: axis[1][0] == 1)  # a transpose wants the source's contiguous axis as its rows
+    (outer, outer_steps), (inner, inner_steps), (rows, pitches) = [(1, (0, 0))] * (3 - len(axes)) + axes
+    source, to = Strided(x.pointer, pitches[0], column_step), Matrix(y.pointer, pitches[1])
+    binding = copy_matrices(source, to, rows, columns, inner, outer_steps, inner_steps)
+    code.call(binding, outer * inner * ceil_div(rows, BAND))
+
+
 @dataclass(frozen=True)
 class Copy(Op):
     writes = (Layout.ALIKE,)
@@ -26,17 +42,7 @@ class Copy(Op):
         return [dy]
 
     def emit(self, code: Emitter, x: View, y: View) -> None:
-        by_stride = sorted(zip(y.strides, x.strides, y.shape, strict=True), reverse=True)
-        axes = coalesce([(size, (read, written)) for written, read, size in by_stride])
-        columns, (column_step, _) = axes.pop() if axes and axes[-1][1][1] == 1 else (1, (1, 1))
-        if not axes and columns % _RUN == 0:
-            axes, columns = [(columns // _RUN, (_RUN * column_step, _RUN))], _RUN
-        if len(axes) > 2:
-            return code.interpret()
-        axes.sort(key=lambda axis: axis[1][0] == 1)  # a transpose wants the source's contiguous axis as its rows
-        (count, steps), (rows, pitches) = [(1, (0, 0))] * (2 - len(axes)) + axes
-        source, to = Strided(x.pointer, pitches[0], column_step), Matrix(y.pointer, pitches[1])
-        return code.call(copy_matrices(source, steps[0], to, steps[1], rows, columns), count * ceil_div(rows, BAND))
+        emit_copy(code, x, y)
 
 
 @dataclass(frozen=True)

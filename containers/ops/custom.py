@@ -1,7 +1,6 @@
 """Users' own Python in a graph."""
 
 import copy
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,12 +14,8 @@ from containers.graph.stored import Buffer, Parameter
 from containers.graph.structures import LEAF, Structure
 from containers.graph.values import OPAQUE, Array, Shape, Spec, Value
 from containers.graph.views import Layout
-from containers.ops.control import Zeros
-from containers.ops.elementwise import uniform
-
-
-def salt_of(name: str) -> int:
-    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
+from containers.ops.broadcast import filled
+from containers.ops.dropout import salt_of, uniform
 
 
 class Context:
@@ -123,7 +118,7 @@ class Custom(_Interpreted):
 
     def gradient(self, graph: Graph, node: Node, *upstream: Value | None) -> Gradients:
         results = zip(upstream[-len(self.specs) :], self.specs, strict=True)
-        slopes = [dy or (graph.add(Zeros(spec)) if spec.dtype.kind == "f" else None) for dy, spec in results]
+        slopes = [dy or (filled(graph, spec, 0) if spec.dtype.kind == "f" else None) for dy, spec in results]
         # The inputs are listed again because the residual may look at their memory.
         outputs = iter(graph.apply(CustomGradient(self), node.outputs[0], *slopes, *node.inputs))
         parameters = [next(outputs) for _ in self.code.parameters]

@@ -74,4 +74,6 @@ class Depthwise:
         return packed
 
     def _copy(self, source: Strided, to: Matrix, rows: int, columns: int) -> None:
-        self.code.call(copy_matrices(source, 0, to, 0, rows, columns), ceil_div(rows, BAND), cost=rows * columns)
+        self.code.call(
+            copy_matrices(source, to, rows, columns, 1, (0, 0), (0, 0)), ceil_div(rows, BAND), cost=rows * columns
+        )

@@ -1,161 +1,217 @@
-"""Operations on each element by itself."""
+"""Operations on each element by itself. Their operands have one shape and dtype; broadcasting is a view."""
 
-from dataclasses import dataclass
+import functools
+import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
-from containers.graph.values import Array, Shape, Spec, Value
-from containers.graph.views import Layout, View, coalesce, dense_strides
-from containers.kernels import elementwise as kernels
-from containers.kernels.elementwise import Planes, random_bits
-from containers.kernels.grid import Grid, blocks_of
-
-_ITEM = 2048  # elements
-
-
-@dataclass
-class _Walk:
-    """Arrays of one shape as planes of contiguous rows."""
-
-    planes: int
-    rows: Grid
-    columns: Grid
-    steps: list[Shape]  # for each array: between planes, rows and columns
-
-    @classmethod
-    def over(cls, views: list[View], *more_strides: Shape) -> "_Walk | None":
-        strides = zip(*(view.strides for view in views), *more_strides, strict=True)
-        axes = coalesce(sorted(zip(views[0].shape, strides, strict=True), key=lambda axis: -axis[1][0]))
-        single = (1, (1,) * (len(views) + len(more_strides)))
-        if not axes or set(axes[-1][1][: len(views)]) != {1}:
-            axes.append(single)
-        if len(axes) > 3:
-            return None
-        (planes, rows, columns), steps = zip(*[single] * (3 - len(axes)), *axes, strict=True)
-        return cls(planes, blocks_of(rows, _ITEM // columns), blocks_of(columns, _ITEM), list(zip(*steps, strict=True)))
-
-    @property
-    def items(self) -> int:
-        return self.planes * self.rows.blocks * self.columns.blocks
-
-    def operands(self, views: list[View]) -> list[Planes]:
-        return [Planes(view.pointer, steps[0], steps[1]) for view, steps in zip(views, self.steps, strict=False)]
+from containers.graph.sizes import most_known
+from containers.graph.values import Array, Spec, Value
+from containers.graph.views import Layout, View
+from containers.kernels import formulas
+from containers.kernels.elementwise import Formula
+from containers.ops.broadcast import filled_like
+from containers.ops.walk import emit_formula
 
 
 class Elementwise(Op):
-    """One or two inputs of one spec, and a kernel formula."""
+    """Up to three inputs, a kernel formula, and the same in NumPy."""
 
     reads = writes = (Layout.ALIKE,)
-    reuses = (0,)
-    formula: ClassVar[Any]
+    reuses: ClassVar[tuple[int, ...]] = (0,)
+    formula: ClassVar[Formula]
+    definition: ClassVar[Callable[..., Any]]
+    flops_per_element: ClassVar[int] = 0
 
-    def infer(self, x: Value, *others: Value) -> list[Spec]:
-        return [x.spec]
+    def infer(self, *inputs: Value) -> list[Spec]:
+        return [Spec(tuple(map(most_known, *(x.shape for x in inputs))), inputs[0].dtype)]
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        with np.errstate(all="ignore"):
+            return [type(self).definition(*inputs)]
+
+    def flops(self, node: Node) -> int:
+        return self.flops_per_element * node.outputs[0].size
 
     def emit(self, code: Emitter, *views: View) -> None:
-        operands = [views[-1], views[0], views[-2]]
-        if walk := _Walk.over(operands):
-            y, a, b = walk.operands(operands)
-            code.call(kernels.elementwise(type(self).formula, y, a, b, walk.rows, walk.columns), walk.items)
-        else:
-            code.interpret()
+        emit_formula(code, type(self).formula, views[-1], *views[:-1])
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
 
-@dataclass(frozen=True)
+# ---- arithmetic ----
+
+
 class Add(Elementwise):
-    formula = kernels.add
-    reuses = (0, 1)  # type: ignore[assignment]
-
-    def compute(self, a: Array, b: Array) -> list[Array]:
-        return [a + b]
+    formula, definition, reuses = formulas.add, np.add, (0, 1)
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         return [dy, dy]
 
 
-@dataclass(frozen=True)
-class Relu(Elementwise):
-    formula = kernels.rectify
-
-    def compute(self, x: Array) -> list[Array]:
-        return [np.maximum(x, x.dtype.type(0))]
+class Subtract(Elementwise):
+    formula, definition = formulas.subtract, np.subtract
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
-        return [graph.add(ReluGradient(), dy, *node.outputs)]
+        return [dy, graph.add(Multiply(), dy, filled_like(graph, dy, -1))]
 
 
-@dataclass(frozen=True)
+class Multiply(Elementwise):
+    formula, definition = formulas.multiply, np.multiply
+
+    def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
+        return [graph.add(self, dy, other) for other in reversed(node.operands)]
+
+
+class Divide(Elementwise):
+    formula, definition = formulas.divide, np.divide
+
+    def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
+        da = graph.add(self, dy, node.operands[1])
+        return [da, graph.add(DivisorGradient(), da, node.outputs[0])]
+
+
+class DivisorGradient(Elementwise):
+    formula = formulas.divisor_gradient
+    definition = staticmethod(lambda da, y: -da * y)
+
+
+class _Extremum(Elementwise):
+    """Of any number of inputs. Those that tie share the gradient evenly."""
+
+    reuses = ()
+
+    def compute(self, *inputs: Array) -> list[Array]:
+        return [functools.reduce(type(self).definition, inputs)]
+
+    def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
+        y, ties = node.outputs[0], filled_like(graph, dy, 0)
+        for x in node.operands:
+            ties = graph.add(CountTie(), ties, x, y)
+        share = graph.add(Divide(), dy, ties)
+        return [graph.add(IfTied(), share, x, y) for x in node.operands]
+
+    def emit(self, code: Emitter, *views: View) -> None:
+        first, *others, y = views
+        for index, other in enumerate(others or [first]):
+            emit_formula(code, type(self).formula, y, y if index else first, other)
+
+
+class Maximum(_Extremum):
+    formula, definition = formulas.maximum, np.maximum
+
+
+class Minimum(_Extremum):
+    formula, definition = formulas.minimum, np.minimum
+
+
+class CountTie(Elementwise):
+    formula = formulas.count_tie
+    definition = staticmethod(lambda ties, x, y: ties + ((x == y) | (x != x)))
+
+
+class IfTied(Elementwise):
+    formula = formulas.if_tied
+    definition = staticmethod(lambda share, x, y: np.where((x == y) | (x != x), share, 0))
+
+
+# ---- activations ----
+
+
+class _Activation(Elementwise):
+    slope: ClassVar[type[Elementwise]]  # gives the gradient from that of the output, and from the output or input
+    slope_reads_output: ClassVar[bool] = True
+
+    def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
+        return [graph.add(self.slope(), dy, *(node.outputs if self.slope_reads_output else node.inputs))]
+
+
 class ReluGradient(Elementwise):
-    formula = kernels.rectify_gradient
-
-    def compute(self, dy: Array, y: Array) -> list[Array]:
-        return [np.where(y <= 0, 0, dy)]
+    formula = formulas.rectify_gradient
+    definition = staticmethod(lambda dy, y: np.where(y <= 0, 0, dy))
 
 
-@dataclass(frozen=True)
-class Tanh(Elementwise):
-    formula = kernels.tanh
+class Relu(_Activation):
+    formula, slope = formulas.rectify, ReluGradient
+    definition = staticmethod(lambda x: np.maximum(x, x.dtype.type(0)))
 
-    def compute(self, x: Array) -> list[Array]:
-        return [np.tanh(x)]
+
+class Leak(Elementwise):
+    """Its first input, times a slope where the second is not positive: a leaky ReLU, and its gradient too."""
+
+    formula = formulas.leak
+    definition = staticmethod(lambda value, x, slope: np.where(x > 0, value, value * slope))
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
-        return [graph.add(TanhGradient(), dy, *node.outputs)]
-
-    def flops(self, node: Node) -> int:
-        return 60 * node.outputs[0].size
+        return [graph.add(self, dy, *node.inputs[1:])]
 
 
-@dataclass(frozen=True)
 class TanhGradient(Elementwise):
-    formula = kernels.tanh_gradient
-
-    def compute(self, dy: Array, y: Array) -> list[Array]:
-        return [dy * (1 - y * y)]
+    formula = formulas.tanh_gradient
+    definition = staticmethod(lambda dy, y: dy * (1 - y * y))
 
 
-def uniform(key: Array, salt: int, shape: Shape) -> Array:
-    """Numbers in [0, 1) that depend only on the pass's key, the module's salt and their position in the batch."""
-    positions = np.arange(np.prod(shape, dtype=int), dtype=np.uint64)
-    bits: Array = random_bits((key.reshape(1) ^ salt).astype(np.uint64), positions)
-    return bits.reshape(shape) / 2.0**53
+class Tanh(_Activation):
+    formula, definition, slope, flops_per_element = formulas.tanh, np.tanh, TanhGradient, 60
 
 
-@dataclass(frozen=True)
-class Dropout(Op):
-    """The mask is never stored: the gradient is the same operation, which draws it again."""
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
 
-    probability: float
-    salt: int
 
-    reads = (Layout.ALIKE, Layout.ANY)
-    writes = (Layout.ALIKE,)
+class SigmoidGradient(Elementwise):
+    formula = formulas.sigmoid_gradient
+    definition = staticmethod(lambda dy, y: dy * y * (1 - y))
 
-    @property
-    def scale(self) -> float:
-        return 1 / (1 - self.probability) if self.probability < 1 else 0.0
 
-    def infer(self, x: Value, key: Value) -> list[Spec]:
-        return [x.spec]
+class Sigmoid(_Activation):
+    formula, definition, slope, flops_per_element = formulas.sigmoid, _sigmoid, SigmoidGradient, 60
 
-    def compute(self, x: Array, key: Array) -> list[Array]:
-        return [(x * np.where(uniform(key, self.salt, x.shape) >= self.probability, self.scale, 0)).astype(x.dtype)]
 
-    def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
-        return [graph.add(self, dy, node.inputs[1])]
+class SiluGradient(Elementwise):
+    formula, flops_per_element = formulas.silu_gradient, 60
+    definition = staticmethod(lambda dy, x: dy * _sigmoid(x) * (1 + x * _sigmoid(-x)))
 
-    def flops(self, node: Node) -> int:
-        return 100 * node.outputs[0].size
 
-    def emit(self, code: Emitter, x: View, key: View, y: View) -> None:
-        walk = _Walk.over([y, x], dense_strides(x.shape))
-        if walk is None:
-            return code.interpret()
-        (to, source), (planes, rows, columns) = walk.operands([y, x]), walk.steps[-1]
-        threshold = int(np.ceil(self.probability * 2**53))
-        call = kernels.dropout(
-            to, source, walk.rows, walk.columns, (planes, rows, columns), key.pointer, self.salt, threshold, self.scale
-        )
-        return code.call(call, walk.items)
+class Silu(_Activation):
+    formula, slope, slope_reads_output, flops_per_element = formulas.silu, SiluGradient, False, 60
+    definition = staticmethod(lambda x: x * _sigmoid(x))
+
+
+def _normal_share(x: Array) -> Array:
+    return np.asarray(np.vectorize(math.erfc, [np.float64])(x / -math.sqrt(2)) / 2)
+
+
+class GeluGradient(Elementwise):
+    formula, flops_per_element = formulas.gelu_gradient, 90
+    definition = staticmethod(lambda dy, x: dy * (_normal_share(x) + x * np.exp(x * x / -2) / math.sqrt(2 * math.pi)))
+
+
+class Gelu(_Activation):
+    formula, slope, slope_reads_output, flops_per_element = formulas.gelu, GeluGradient, False, 90
+    definition = staticmethod(lambda x: x * _normal_share(x))
+
+
+def _gelu_gate(x: Array) -> Array:
+    return _sigmoid(formulas.GELU_LINEAR * x + formulas.GELU_CUBIC * x**3)
+
+
+class TanhGeluGradient(Elementwise):
+    formula, flops_per_element = formulas.tanh_gelu_gradient, 70
+
+    @staticmethod
+    def definition(dy: Array, x: Array) -> Array:
+        steepness = formulas.GELU_LINEAR + 3 * formulas.GELU_CUBIC * x * x
+        return np.asarray(dy * _gelu_gate(x) * (1 + x * _gelu_gate(-x) * steepness))
+
+
+class TanhGelu(_Activation):
+    formula, slope, slope_reads_output, flops_per_element = formulas.tanh_gelu, TanhGeluGradient, False, 70
+    definition = staticmethod(lambda x: x * _gelu_gate(x))

@@ -73,7 +73,7 @@ class Tabulate(Op):
 
     def emit(self, code: Emitter, mean: View, variance: View, weight: View, bias: View, table: View) -> None:
         affine = pointer_of(weight, mean.dtype), pointer_of(bias, mean.dtype)
-        code.call(kernels.tabulate(mean.pointer, variance.pointer, *affine, self.epsilon, table.matrix), mean.size)
+        code.call(kernels.tabulate(mean.pointer, variance.pointer, affine, self.epsilon, table.matrix), mean.size)
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,9 @@ class NormalizeGradient(Finishing):
         (*finish, dx), applied = rest, normalizer(table, self.rectified, x.dtype)
         totals, ending = pointer_of(sums, x.dtype), self.finish(x.dtype, *finish)
         code.call(
-            kernels.input_gradient(dy.matrix, x.matrix, applied, totals, dx.matrix, x.rows, x.shape[1], ending), x.rows
+            kernels.input_gradient(dy.matrix, x.matrix, applied, totals, dx.matrix, x.rows, x.shape[1], ending),
+            x.rows,
+            scratch=2 * x.shape[1] * x.dtype.itemsize,
         )
 
 

@@ -1,72 +1,38 @@
 """Max and average pooling over the axes after the channels."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from containers.graph.errors import ShapeError
 from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
 from containers.graph.values import Array, DType, Shape, Spec, Value
 from containers.graph.views import Layout, View, matrix_of
 from containers.kernels import pooling as kernels
 from containers.kernels.finish import Finish
-from containers.kernels.grid import ceil_div
 from containers.kernels.pooling import Spans
 from containers.ops.convolution_plans import images_of
 from containers.ops.finishing import UNFINISHED, Finishing, finish_of
-
-
-class Windows(NamedTuple):
-    """What each output reads along one axis, and what an average of it divides by."""
-
-    inputs: int
-    ranges: tuple[range, ...]
-    divisors: Shape
-
-    @property
-    def reach(self) -> int:
-        return max(window.stop - window.start for window in self.ranges)
-
-
-@functools.lru_cache(maxsize=256)
-def sliding_windows(
-    inputs: int, size: int, stride: int, padding: int, dilation: int, ceil_mode: bool, count_padding: bool
-) -> Windows:
-    extent = dilation * (size - 1) + 1
-    room = inputs + 2 * padding - extent
-    count = (ceil_div(room, stride) if ceil_mode else room // stride) + 1
-    starts = [start for start in range(-padding, count * stride - padding, stride) if start < inputs]
-    ranges = tuple(range(max(start, start % dilation), min(start + extent, inputs), dilation) for start in starts)
-    if not ranges or not all(ranges):
-        raise ShapeError(f"a window of {extent} with padding {padding} does not fit an axis of {inputs}")
-    padded = (min(start + extent, inputs + padding) - start for start in starts)
-    return Windows(inputs, ranges, tuple(padded if count_padding else map(len, ranges)))
-
-
-def adaptive_windows(inputs: int, outputs: int) -> Windows:
-    if not inputs:
-        raise ShapeError("cannot pool an axis of size 0")
-    ranges = tuple(range(i * inputs // outputs, ceil_div((i + 1) * inputs, outputs)) for i in range(outputs))
-    return Windows(inputs, ranges, tuple(map(len, ranges)))
+from containers.ops.windows import Adaptive, Windows
 
 
 def _pooled(axes: tuple[Windows, ...], x: Value | Array) -> Shape:
-    return (*x.shape[:2], *(len(axis.ranges) for axis in axes))
+    return (*x.shape[:2], *(axis.outputs for axis in axes))
 
 
-def _each_window(axes: tuple[Windows, ...]) -> Iterator[tuple[Any, Any, Array, int]]:
-    """For each output position: its index, the inputs' index, each input's place in the window, and the divisor."""
+def _each_window(axes: tuple[Windows, ...]) -> Iterator[tuple[Any, Any, Array, Array]]:
+    """For each output position: its index, the inputs' index, and their places in the window and weights."""
     for position in itertools.product(*(range(len(axis.ranges)) for axis in axes)):
         ranges = [axis.ranges[index] for axis, index in zip(axes, position, strict=True)]
         offsets = np.meshgrid(*(np.array(window) - window.start for window in ranges), indexing="ij")
         places = np.asarray(np.ravel_multi_index(offsets, [axis.reach for axis in axes]))
-        divisor = math.prod(axis.divisors[index] for axis, index in zip(axes, position, strict=True))
-        yield (..., *position), (..., *(slice(w.start, w.stop, w.step) for w in ranges)), places, divisor
+        weights = math.prod(
+            axis.weights[index][offset] for axis, index, offset in zip(axes, position, offsets, strict=True)
+        )
+        yield (..., *position), (..., *(slice(w.start, w.stop, w.step) for w in ranges)), places, np.asarray(weights)
 
 
 def _winner_dtype(axes: tuple[Windows, ...]) -> DType:
@@ -80,7 +46,7 @@ def _tables(axis: Windows) -> tuple[Array, ...]:
     for index, window in reversed(list(enumerate(axis.ranges))):
         first_reader[window.start : window.stop] = index
     start, stop = (np.array([getattr(window, end) for window in axis.ranges]) for end in ("start", "stop"))
-    return start, stop, first_reader, stop_reader, 1 / np.array(axis.divisors)
+    return start, stop, first_reader, stop_reader, axis.weights
 
 
 def _emit(
@@ -96,7 +62,7 @@ def _emit(
         start, stop, *rest = (code.constant(table).pointer for table in _tables(axis))
         return Spans(axis.inputs, len(axis.ranges), start, stop, axis.ranges[0].step, axis.reach, *rest)
 
-    down, across = describe(axes[0] if len(axes) == 2 else adaptive_windows(1, 1)), describe(axes[-1])
+    down, across = describe(axes[0] if len(axes) == 2 else Adaptive(1, 1)), describe(axes[-1])
     places, result = matrix_of(winners, np.dtype(np.uint8)), images_of(y)
     binding = kernels.pool(visit, source.matrix, places, down, across, result, y.shape[1], finish)
     code.call(binding, y.shape[0] * result.height)
@@ -136,6 +102,8 @@ class MaxPool(Op):
 
 @dataclass(frozen=True)
 class AveragePool(Op):
+    """A weighted average, which an interpolation is too."""
+
     axes: tuple[Windows, ...]
 
     reads = writes = (Layout.CHANNELS,)
@@ -145,8 +113,8 @@ class AveragePool(Op):
 
     def compute(self, x: Array) -> list[Array]:
         y = np.empty(_pooled(self.axes, x), x.dtype)
-        for output, inputs, _, divisor in _each_window(self.axes):
-            y[output] = x[inputs].sum(tuple(range(2, x.ndim))) / divisor
+        for output, inputs, _, weights in _each_window(self.axes):
+            y[output] = (x[inputs] * weights).sum(tuple(range(2, x.ndim)))
         return [y]
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
@@ -175,9 +143,9 @@ class PoolGradient(Finishing):
 
     def compute(self, dy: Array, winners: Array | None, *finish: Any) -> list[Array]:
         dx, spread = np.zeros(self._unpooled(dy), dy.dtype), (..., *[None] * len(self.axes))
-        for output, inputs, places, divisor in _each_window(self.axes):
+        for output, inputs, places, weights in _each_window(self.axes):
             slope = dy[output][spread]
-            dx[inputs] += slope / divisor if winners is None else np.where(winners[output][spread] == places, slope, 0)
+            dx[inputs] += slope * weights if winners is None else np.where(winners[output][spread] == places, slope, 0)
         return self.finished(dx, *finish)
 
     def flops(self, node: Node) -> int:

@@ -1,19 +1,23 @@
-"""The matrix product."""
+"""Matrix products."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
-from containers.graph.graph import Emitter, Gradients, Graph, Node
+import numpy as np
+
+from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
 from containers.graph.values import Array, Spec, Value
 from containers.graph.views import Layout, View
 from containers.kernels.filters import Filters
+from containers.kernels.finish import Finish
 from containers.kernels.grid import blocks_of, ceil_div, cut, round_up
 from containers.kernels.machine import VECTOR_BYTES
-from containers.kernels.matmul import PANEL_VECTORS, SLAB, STRIP, product
-from containers.kernels.pointers import Strided
+from containers.kernels.matmul import PANEL_VECTORS, SLAB, STRIP, Batch, product
+from containers.kernels.pointers import Matrix, Strided
 from containers.kernels.windows import Images, Sweep
 from containers.ops.convolution_plans import Problem
-from containers.ops.finishing import UNFINISHED, Finishing
+from containers.ops.finishing import BIAS, UNFINISHED, Finishing, finish_of
 from containers.ops.normalize import normalizer
 from containers.ops.sums import ChannelSum
 
@@ -23,58 +27,89 @@ _ROWS_PER_PACKING = 96  # fewer rows than this spend too much of their time pack
 
 
 def _strided(view: View, transposed: bool) -> Strided:
-    row_step, column_step = (stride if size > 1 else 1 for size, stride in zip(view.shape, view.strides, strict=True))
-    return Strided(view.pointer, column_step, row_step) if transposed else Strided(view.pointer, row_step, column_step)
+    steps = [stride if size > 1 else 1 for size, stride in zip(view.shape[-2:], view.strides[-2:], strict=True)]
+    return Strided(view.pointer, *(reversed(steps) if transposed else steps))
 
 
 @dataclass(frozen=True)
-class Product(Finishing):
-    """`a @ b`, either of them transposed first."""
+class _Product(Op):
+    """`a @ b` over the last two axes, either of them transposed first."""
 
     transpose_a: bool = False
     transpose_b: bool = False
 
+    def infer(self, a: Value, b: Value, *finish: Any) -> list[Spec]:
+        return [Spec((*a.shape[:-2], a.shape[self.transpose_a - 2], b.shape[-1 - self.transpose_b]), a.dtype)]
+
+    def multiplied(self, a: Array, b: Array) -> Array:
+        return np.asarray((a.mT if self.transpose_a else a) @ (b.mT if self.transpose_b else b))
+
+    def factor_gradients(self, graph: Graph, node: Node, dy: Value, *finish: None) -> list[Value]:
+        (a, b), flip_a, flip_b, kind = node.inputs[:2], self.transpose_a, self.transpose_b, type(self)
+        da = (kind(flip_b, True), b, dy) if flip_a else (kind(False, not flip_b), dy, b)
+        db = (kind(True, flip_a), dy, a) if flip_b else (kind(not flip_a, False), a, dy)
+        return [graph.add(*da, *finish), graph.add(*db, *finish)]
+
+    def flops(self, node: Node) -> int:
+        return 2 * node.outputs[0].size * node.operands[0].shape[-1 - self.transpose_a]
+
+    def emit_product(self, code: Emitter, a: View, b: View, y: View, finish: Finish) -> None:
+        (height, width), depth, itemsize = y.shape[-2:], a.shape[-1 - self.transpose_a], y.dtype.itemsize
+        sizes = (1, 1, *y.shape[:-2])[-2:]
+        outer, inner = zip(*((0, 0, *view.strides[:-2])[-2:] for view in (a, b, y)), strict=True)
+        panel, slab, shares = PANEL_BYTES // itemsize, min(depth, SLAB), ceil_div(code.shares, math.prod(sizes))
+        # A weight's gradient is shared out by rows, as its update is, so that each thread keeps its part of the weight.
+        by_rows = height > 2 * width or self.transpose_a
+        row_pieces = min(shares, max(1, height // _ROWS_PER_PACKING)) if by_rows else 1
+        across = ceil_div(shares, row_pieces)
+        columns = cut(
+            width,
+            round_up(max(across, ceil_div(width * slab * itemsize, _PACKED_BYTES)), across),
+            VECTOR_BYTES // itemsize,
+        )
+        columns = blocks_of(width, max(columns.block, min(panel, width)))
+        rows = cut(height, max(row_pieces, min(ceil_div(shares, columns.blocks), ceil_div(height, STRIP))), 2)
+        first = _strided(a, self.transpose_a), _strided(b, self.transpose_b), Matrix(y.pointer, y.strides[-2])
+        binding = product(first, Batch(sizes[1], outer, inner), rows, columns, depth, finish)
+        scratch = (SLAB * STRIP + slab * round_up(columns.block, panel)) * itemsize
+        code.call(binding, math.prod(sizes) * rows.blocks * columns.blocks, scratch=scratch)
+
+
+@dataclass(frozen=True)
+class Product(_Product, Finishing):
+    """Of two matrices."""
+
     reads = (Layout.ANY, Layout.ANY, Layout.CHANNELS)
     writes = (Layout.CHANNELS,)
 
-    def infer(self, a: Value, b: Value, *finish: Any) -> list[Spec]:
-        return [Spec((a.shape[self.transpose_a], b.shape[not self.transpose_b]), a.dtype)]
-
     def compute(self, a: Array, b: Array, *finish: Any) -> list[Array]:
-        return self.finished((a.T if self.transpose_a else a) @ (b.T if self.transpose_b else b), *finish)
+        return self.finished(self.multiplied(a, b), *finish)
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
-        a, b, bias = node.inputs[:3]
-        flip_a, flip_b = self.transpose_a, self.transpose_b
-        d_bias = bias and graph.add(ChannelSum(), dy)
-        db = (Product(True, flip_a), dy, a) if flip_b else (Product(not flip_a, False), a, dy)
-        da = (Product(flip_b, True), b, dy) if flip_a else (Product(False, not flip_b), dy, b)
-        return [graph.add(*da, *UNFINISHED), graph.add(*db, *UNFINISHED), d_bias]
-
-    def flops(self, node: Node) -> int:
-        return 2 * node.outputs[0].size * node.operands[0].shape[not self.transpose_a]
+        d_bias = node.inputs[BIAS] and graph.add(ChannelSum(), dy)
+        return [*self.factor_gradients(graph, node, dy, *UNFINISHED), d_bias]
 
     def emit(self, code: Emitter, a: View, b: View, bias: View, addend: View, gate: View, y: View) -> None:
         finish = self.finish(y.dtype, bias, addend, gate)
-        if code.is_fixed(b) and not self.transpose_a and a.fits(Layout.CHANNELS, True):
+        if code.is_fixed(b) and not code.is_fixed(a) and not self.transpose_a and a.fits(Layout.CHANNELS, True):
             # As a convolution of one pixel, it packs `b` in a call of its own, which is then made only once.
             point, source = Sweep(1, 1, 0, 1, 1), Images(a.matrix, 1, 1, normalizer(None, False, a.dtype))
             filters = Filters(_strided(b, self.transpose_b), 0, 0, 1, 1)
             Problem(code, source, a, y, point, point, 1).convolve(filters, finish)
-            return
-        (height, width), depth, itemsize = y.shape, a.shape[not self.transpose_a], y.dtype.itemsize
-        panel, slab = PANEL_BYTES // itemsize, min(depth, SLAB)
-        # A weight's gradient is shared out by rows, as its update is, so that each thread keeps its part of the weight.
-        by_rows = height > 2 * width or self.transpose_a
-        row_pieces = min(code.shares, max(1, height // _ROWS_PER_PACKING)) if by_rows else 1
-        column_pieces = max(ceil_div(code.shares, row_pieces), ceil_div(width * slab * itemsize, _PACKED_BYTES))
-        columns = cut(width, round_up(column_pieces, ceil_div(code.shares, row_pieces)), VECTOR_BYTES // itemsize)
-        columns = blocks_of(width, max(columns.block, min(panel, width)))
-        rows = cut(height, max(row_pieces, min(ceil_div(code.shares, columns.blocks), ceil_div(height, STRIP))), 2)
-        operands = _strided(a, self.transpose_a), _strided(b, self.transpose_b)
-        binding = product(*operands, y.matrix, rows, columns, depth, finish)
-        code.call(
-            binding,
-            rows.blocks * columns.blocks,
-            scratch=(SLAB * STRIP + slab * round_up(columns.block, panel)) * itemsize,
-        )
+        else:
+            self.emit_product(code, a, b, y, finish)
+
+
+class BatchedProduct(_Product):
+    """Of matrices under one or two batch axes."""
+
+    writes = (Layout.ROWS,)
+
+    def compute(self, a: Array, b: Array) -> list[Array]:
+        return [self.multiplied(a, b)]
+
+    def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
+        return self.factor_gradients(graph, node, dy)
+
+    def emit(self, code: Emitter, a: View, b: View, y: View) -> None:
+        self.emit_product(code, a, b, y, finish_of(y.dtype))

@@ -34,8 +34,11 @@ class Lookup(Op):
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         table, ids = node.operands
-        rows = Rows(ids if self.padding is None else graph.add(Without(self.padding), ids), dy)
-        return [rows if self.sparse else graph.add(Scatter(table.shape), *rows)]
+        return [self.table_gradient(graph, table, ids, dy)]
+
+    def table_gradient(self, graph: Graph, table: Value, ids: Value, values: Value) -> Value | Rows:
+        rows = Rows(ids if self.padding is None else graph.add(Without(self.padding), ids), values)
+        return rows if self.sparse else graph.add(Scatter(table.shape), *rows)
 
     def cost(self, node: Node) -> float:
         return traffic_cost(2 * node.outputs[0].nbytes) + node.operands[1].size * NANOSECONDS_PER_ROW

@@ -10,7 +10,7 @@ from containers.kernels.machine import BYTES_PER_NANOSECOND
 from containers.kernels.pointers import Matrix
 from containers.kernels.sums import column_sums
 
-_COLUMNS = 1024  # per item
+COLUMNS_PER_ITEM = 1024  # per item
 
 
 def other_axes(x: Array) -> tuple[int, ...]:
@@ -19,7 +19,7 @@ def other_axes(x: Array) -> tuple[int, ...]:
 
 def sum_shares(code: Emitter, shares: View, total: Matrix) -> None:
     """Add up what each share of a reduction left in its row, in a fixed order, so that reruns agree to the bit."""
-    count, columns = shares.shape[0], blocks_of(shares.size // shares.shape[0], _COLUMNS)
+    count, columns = shares.shape[0], blocks_of(shares.size // shares.shape[0], COLUMNS_PER_ITEM)
     binding = column_sums(Matrix(shares.pointer, columns.size), total, cut(count, 1), columns)
     code.call(binding, columns.blocks, cost=shares.size * shares.dtype.itemsize / BYTES_PER_NANOSECOND)
 
@@ -36,10 +36,12 @@ class ChannelSum(Op):
         return [x.sum(other_axes(x))]
 
     def emit(self, code: Emitter, x: View, total: View) -> None:
-        rows, columns = cut(x.rows, code.shares), blocks_of(total.size, _COLUMNS)
-        shares = total if rows.blocks == 1 else code.temporary((rows.blocks, total.size), x.dtype)
-        code.call(
-            column_sums(x.matrix, Matrix(shares.pointer, total.size), rows, columns), rows.blocks * columns.blocks
-        )
-        if shares is not total:
-            sum_shares(code, shares, Matrix(total.pointer, 0))
+        sum_rows(code, x.matrix, x.rows, total.size, total)
+
+
+def sum_rows(code: Emitter, x: Matrix, height: int, width: int, total: View, cost: float | None = None) -> None:
+    rows, columns = cut(height, code.shares), blocks_of(width, COLUMNS_PER_ITEM)
+    shares = total if rows.blocks == 1 else code.temporary((rows.blocks, width), total.dtype)
+    code.call(column_sums(x, Matrix(shares.pointer, width), rows, columns), rows.blocks * columns.blocks, cost=cost)
+    if shares is not total:
+        sum_shares(code, shares, Matrix(total.pointer, 0))

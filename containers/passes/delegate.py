@@ -44,5 +44,8 @@ def _task(nodes: list[Node], outputs: list[Value]) -> Node:
     task.inputs = list({value: None for node in task.nodes for value in node.operands if value not in own})
     origin = nodes[0].origin
     return Node(
-        Delegate(task), tuple(task.inputs), tuple(outputs), origin._replace(kind="child", path=origin.branch or "")
+        Delegate(task),
+        tuple(task.inputs),
+        tuple(outputs),
+        origin._replace(kind="child", path=origin.branch.name if origin.branch else ""),
     )

@@ -33,7 +33,7 @@ def differentiate(graph: Graph, seeds: Iterable[tuple[Value, Value]], wanted: Se
     for node in reversed(forward):
         upstream = [_total(graph, value, terms.pop(value, []), node.origin, node.site) for value in node.outputs]
         if any(upstream):
-            graph.beside(node)
+            graph.beside(node).origin = node.origin._replace(stage="backward")
             dense = [dy and as_dense(graph, dy, y) for dy, y in zip(upstream, node.outputs, strict=True)]
             for x, gradient in reversed(list(zip(node.inputs, node.op.gradient(graph, node, *dense), strict=False))):
                 if x in active and gradient:
@@ -48,7 +48,7 @@ def _total(graph: Graph, value: Value, terms: Terms, origin: Origin, site: int) 
     by_site = defaultdict(list)
     for reader, term in reversed(terms):
         by_site[reader.site if reader else site].append(term)
-    graph.origin, subtotals = origin, []
+    graph.origin, subtotals = origin._replace(stage="backward"), []
     for own_site, own_terms in by_site.items():
         graph.site = own_site
         subtotals.append(_sum(graph, value, own_terms))

@@ -5,7 +5,7 @@ from containers.passes.fuse import fuse_finishes, fuse_rectifiers, normalize_on_
 from containers.passes.peaks import follow_peaks
 from containers.passes.reorder import fold_norms, gate_beside_producers, rectify_after_pooling, share_moments
 from containers.passes.siblings import merge_siblings
-from containers.passes.simplify import prune, simplify
+from containers.passes.simplify import fold_constants, prune, simplify
 
 
 def optimize_forward(graph: Graph) -> Graph:
@@ -13,7 +13,7 @@ def optimize_forward(graph: Graph) -> Graph:
 
     With fixed weights, whatever depends on them alone will be computed once and kept, and so costs nothing.
     """
-    graph = simplify(graph)
+    graph = fold_constants(simplify(graph))
     graph = fuse_rectifiers(fold_norms(graph) if graph.has_fixed_weights else graph)
     return merge_siblings(share_moments(rectify_after_pooling(graph)))
 

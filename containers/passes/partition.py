@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from containers.graph.graph import Graph, Node
+from containers.graph.graph import Graph, Node, Origin
 from containers.graph.values import Value
 from containers.ops.exchange import Receive, Send
+
+_EXCHANGE = Origin("exchange", stage="exchange")
 
 
 def partition(graph: Graph, workers: int, homes: Mapping[int, int]) -> list[Graph]:
@@ -38,8 +40,10 @@ def partition(graph: Graph, workers: int, homes: Mapping[int, int]) -> list[Grap
         for turn in range(1 + max((turn for _, turn in work), default=0)):
             for peer in range(workers):
                 if values := tuple(mail[peer, turn - 1].get(site, ())):
-                    nodes.append(Node(Receive(peer, turn - 1, tuple(value.spec for value in values)), (), values))
-            sends = [Node(Send(peer, turn), tuple(values), ()) for peer, values in mail[site, turn].items()]
+                    nodes.append(
+                        Node(Receive(peer, turn - 1, tuple(value.spec for value in values)), (), values, _EXCHANGE)
+                    )
+            sends = [Node(Send(peer, turn), tuple(values), (), _EXCHANGE) for peer, values in mail[site, turn].items()]
             urgent, rest = _needed_by(sends, work[site, turn])
             nodes += [*urgent, *sends, *rest]
         outputs = [value for value in graph.outputs if born.get(value, (0, 0))[0] == site]

@@ -36,5 +36,5 @@ def follow_peaks(graph: Graph) -> Graph:
 
 
 def _is_global_maximum(node: Node, pool: PoolGradient) -> bool:
-    is_global = all(axis.ranges == (range(axis.inputs),) for axis in pool.axes)
+    is_global = all(axis.ranges == [range(axis.inputs)] for axis in pool.axes)
     return is_global and len(node.operands) == 2 and node.outputs[0].size >= _FEWEST_POSITIONS * node.operands[0].size

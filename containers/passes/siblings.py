@@ -56,7 +56,9 @@ def _weight(node: Node) -> Value:
 
 def _merge(rewriter: Rewriter, family: list[tuple[Node, Node]]) -> None:
     (first, last), graph = family[0], rewriter.graph.beside(family[0][0])
-    inputs = list(first.inputs)
+    total = sum(_weight(node).shape[0] for node, _ in family) or 1
+    shares = [(node.origin.kind, node.origin.path, _weight(node).shape[0] / total) for node, _ in family]
+    graph.origin, inputs = first.origin._replace(shared=tuple(shares)), list(first.inputs)
     for position in (WEIGHT, BIAS):
         inputs[position] = inputs[position] and graph.add(Join(0), *(node.inputs[position] for node, _ in family))
     wide = graph.add(first.op, *inputs)

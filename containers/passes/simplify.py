@@ -1,8 +1,12 @@
 """Removing what need not run."""
 
+import numpy as np
+
 from containers.graph.graph import Graph, Node
-from containers.graph.values import Value
+from containers.graph.values import Array, Value
 from containers.ops.aliasing import Reshape
+from containers.ops.broadcast import Expand
+from containers.ops.constant import Constant
 
 
 def prune(graph: Graph) -> Graph:
@@ -34,3 +38,18 @@ def simplify(graph: Graph) -> Graph:
     simplified = graph.with_nodes(nodes)
     simplified.outputs = [substitutes.get(value, value) for value in graph.outputs]
     return simplified
+
+
+def fold_constants(graph: Graph) -> Graph:
+    """Compute now whatever depends on constants alone. Broadcasts stay, since as views they take no memory."""
+    known: dict[Value, Array] = {}
+    nodes = []
+    for node in graph.nodes:
+        if all(value in known for value in node.operands) and not (node.has_effect or node.op.can_fail):
+            results = node.op.compute(*(value and known[value] for value in node.inputs))
+            known.update((y, np.asarray(result, y.dtype)) for y, result in zip(node.outputs, results, strict=True))
+            if not isinstance(node.op, Expand):
+                nodes += [Node(Constant(known[y]), (), (y,), node.origin, node.site) for y in node.outputs]
+                continue
+        nodes.append(node)
+    return graph.with_nodes(nodes)

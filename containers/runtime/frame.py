@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ from containers.ops.custom import user_layers
 from containers.ops.exchange import Delegate, Receive, Send
 from containers.runtime.memory import BYTE, Arenas
 from containers.runtime.program import EXTERNAL, Program
+from containers.runtime.stopwatch import Stopwatch
 from containers.runtime.team import Team
 from parallel import Engine, Pool, Shipped, Site, Task
 
@@ -32,6 +34,7 @@ class Host:
     arenas: Arenas = field(default_factory=Arenas)
     engine: Engine | None = None  # to delegate to
     site: Site | None = None  # to exchange through
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         """Memory that the workers of `engine` can write into, if any can."""
@@ -59,7 +62,7 @@ class Frame:
         self._arena = (
             host.empty((program.arena_bytes,), BYTE) if host.engine else host.arenas.lease(program.arena_bytes)
         )
-        self._tables = program.lease_tables(self._arena)
+        self._tables = program.lease_tables(self._arena, host.stopwatch)
         self._arrays: list[Any] = [None] * len(program.external)
         self._may_be_in_use = False
         self._objects: dict[Region, Array] = {}
@@ -106,7 +109,7 @@ class Frame:
             elif isinstance(node.op, Delegate):
                 tasks.append(self._task(node, node.op.graph))
             else:
-                local.append(functools.partial(self._compute, node))
+                local.append(functools.partial(self._timed, [node], self._compute, node))
         if tasks or len(local) > 1:
             team.dismiss()
         self._may_be_in_use = len(local) > 1  # by other threads, should Ctrl-C end the wait for them
@@ -114,10 +117,20 @@ class Frame:
         self._may_be_in_use = False
         if tasks:
             assert self.host.engine
-            self.host.engine.run(tasks)
+            self._timed([node for node in nodes if isinstance(node.op, Delegate)], self.host.engine.run, tasks)
         if barrier and not isinstance(barrier.op, Pause):
-            self._exchange(barrier)
+            self._timed([barrier], self._exchange, barrier)
         return barrier is not None and isinstance(barrier.op, Pause)
+
+    def _timed(self, nodes: list[Node], function: Callable[[Any], None], argument: Any) -> None:
+        """Several nodes at once, as tasks elsewhere are, share the time evenly."""
+        began = time.monotonic_ns()
+        function(argument)
+        share, lane = (time.monotonic_ns() - began) // len(nodes), self.host.pool.current_lane()
+        for index, node in enumerate(nodes):
+            self._tables.sheet.note(
+                self._program.row_of[node], began + index * share, began + (index + 1) * share, lane
+            )
 
     def _compute(self, node: Node) -> None:
         inputs = [value and self._array(value, index in node.op.mutates) for index, value in enumerate(node.inputs)]

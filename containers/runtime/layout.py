@@ -7,13 +7,18 @@ joins in, to give their inputs a home inside them. Forward, to place the rest, w
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from containers.graph.graph import Graph, Node, Origin
 from containers.graph.values import Shape, Value
 from containers.graph.views import Layout, View
 from containers.ops.aliasing import Join, Split, Window
+from containers.ops.constant import Constant
 from containers.ops.control import Pause
 from containers.ops.copy import Copy
 from containers.passes.protect import read_after_pause
+
+_FOLLOWING = (Layout.ALIKE, Layout.PACKED)
 
 
 def _asked(layouts: tuple[Layout, ...], position: int) -> Layout:
@@ -32,6 +37,9 @@ class Layouts:
             self.external[position] = self.external[position]._replace(strides=given)
         self.views = dict(zip(graph.inputs, self.external, strict=False))
         self.views.update((value, View.fresh(value.spec)) for value in graph.state.values())
+        constants = {node.outputs[0]: node.op.array for node in graph.nodes if isinstance(node.op, Constant)}
+        self.views.update((value, View.fresh(value.spec)) for value in constants)
+        self.constants = {self.views[value].region: np.ascontiguousarray(array) for value, array in constants.items()}
         self.nodes: list[Node] = []
         self.overwrites: dict[Node, Value] = {}
 
@@ -43,7 +51,7 @@ class Layouts:
         self._converted: dict[tuple[Value, bool], Value] = {}
 
         changed = {node.inputs[position] for node in graph.nodes for position in node.op.mutates}
-        self.fixed = set(graph.state.values()) - changed if graph.has_fixed_weights else set()
+        self.fixed = {*graph.state.values(), *constants} - changed if graph.has_fixed_weights else set()
         for node in graph.nodes:
             self._choose_orders(node)
             if node.operands and self.fixed.issuperset(node.operands) and not (node.has_effect or node.op.can_fail):
@@ -67,6 +75,8 @@ class Layouts:
 
     def _choose_orders(self, node: Node) -> None:
         op = node.op
+        if isinstance(op, Constant):
+            return
         if isinstance(op, Window):
             views = op.look(self._fresh(node.operands[0]))
             orders = [not view.has_order(False) for view in views] if views else [False] * len(node.outputs)
@@ -74,7 +84,7 @@ class Layouts:
             return
         for position, value in enumerate(node.outputs):
             layout = _asked(op.writes, position)
-            if layout is Layout.ALIKE:
+            if layout in _FOLLOWING:
                 prefers = any(self._channels_last[x] for x in node.operands if x.rank == value.rank)
             elif layout is Layout.ANY:  # what has four axes and arrives from elsewhere is nearly always an image
                 prefers = value.rank == 4 and op.reads[0] is Layout.ANY
@@ -118,7 +128,7 @@ class Layouts:
         return copy
 
     def _laid_out(self, value: Value, layout: Layout, node: Node) -> Value:
-        channels_last = self._channels_last[node.outputs[0]] if layout is Layout.ALIKE else layout is Layout.CHANNELS
+        channels_last = self._channels_last[node.outputs[0]] if layout in _FOLLOWING else layout is Layout.CHANNELS
         if self.views[value].fits(layout, channels_last):
             return value
         if (value, channels_last) not in self._converted:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from containers.graph.graph import Call, Graph, Node
+from containers.graph.graph import Call, Graph, Node, Origin
 from containers.graph.stored import aligned_empty
 from containers.graph.values import Array, Shape
 from containers.graph.views import Region
@@ -12,11 +12,13 @@ from containers.kernels.crew import ARGUMENTS, POSITION, RELOCATION_WORDS
 from containers.kernels.grid import round_up
 from containers.kernels.machine import CACHE_LINE
 from containers.kernels.pointers import Pointer
+from containers.ops.updates import SLOTS, Update
 from containers.passes.optimize import optimize_site
 from containers.runtime.cache import VALUE_BYTES
 from containers.runtime.layout import Layouts
 from containers.runtime.memory import BYTE, plan_offsets
 from containers.runtime.schedule import Act, Schedule, regions_of
+from containers.runtime.stopwatch import Sheet, Stopwatch
 from containers.runtime.team import Job, Tasks
 from parallel import Shipped
 
@@ -29,7 +31,11 @@ class Tables:
     def __init__(self, program: "Program") -> None:
         self.words, self.arrays = program.words.copy(), np.zeros(EXTERNAL + len(program.external), np.int64)
         scratch = program.scratch_start, program.scratch_bytes
-        self.jobs = [Job(tasks, self.words, self.arrays, scratch) if tasks else None for tasks, _ in program.acts]
+        self.sheet = Sheet(program.origins)
+        self.jobs = [
+            Job(tasks, self.words, self.sheet.times[row:], self.arrays, scratch) if tasks else None
+            for (tasks, _), row in zip(program.acts, program.first_rows, strict=True)
+        ]
         self.kept = aligned_empty((program.kept_bytes,), BYTE)
         self.arrays[KEPT] = id(self.kept)
         self.prepared_for: int | None = None
@@ -59,6 +65,9 @@ class Program:
         self._words: list[int | Pointer] = []
         self._lifetimes: dict[Region, tuple[int, int]] = {}
         self._time = self.scratch_bytes = 0
+        self.origins: list[Origin] = []  # of the rows of a sheet of times
+        self.first_rows: list[int] = []  # for each act's tasks
+        self.row_of: dict[Node, int] = {}  # for interpreted nodes
         self.acts = [self._add_act(act) for act in schedule.prelude]
         self.prelude, prelude_end = len(self.acts), self._time
         self.acts += [self._add_act(act) for act in schedule.acts]
@@ -75,11 +84,24 @@ class Program:
     def nbytes(self) -> int:
         return len(self.views) * VALUE_BYTES + self.kept_bytes
 
-    def lease_tables(self, arena: Array) -> Tables:
+    def peak_bytes(self) -> tuple[int, int]:
+        """Of activations and of the parameters' gradients, when the arena is fullest."""
+        updates = [node for node in self.nodes_by_arguments.values() if isinstance(node.op, Update)]
+        gradients = {self.views[value].region for node in updates if (value := node.inputs[1 + SLOTS])}
+        values, changes = {view.region for view in self.views.values()}, np.zeros((self._time + 2, 3), np.int64)
+        for region in self.offsets:
+            (first, last), kind = self._lifetimes[region], 1 if region in gradients else 0 if region in values else 2
+            changes[first, kind] += region.nbytes
+            changes[last + 1, kind] -= region.nbytes
+        alive = changes.cumsum(0)
+        activations, gradient_bytes, _ = alive[alive.sum(1).argmax()].tolist()
+        return activations, gradient_bytes
+
+    def lease_tables(self, arena: Array, stopwatch: Stopwatch) -> Tables:
         try:
             tables = self.idle_tables.pop()
         except IndexError:
-            tables = Tables(self)
+            stopwatch.track((tables := Tables(self)).sheet)
         tables.arrays[ARENA] = id(arena)
         return tables
 
@@ -90,7 +112,14 @@ class Program:
             for value in (*node.operands, *node.outputs):
                 if value.dtype != object:
                     self._touch(self.views[value].region)
-        return Tasks(phases, self.threads) if phases else None, act.interpreted
+        tasks = Tasks(phases, self.threads) if phases else None
+        self.first_rows.append(len(self.origins))
+        self.origins += (
+            [self.nodes_by_arguments[at].origin for at in tasks.table[:, ARGUMENTS].tolist()] if tasks else []
+        )
+        self.row_of.update((node, row) for row, node in enumerate(act.interpreted, len(self.origins)))
+        self.origins += [node.origin for node in act.interpreted]
+        return tasks, act.interpreted
 
     def _add_phase(self, calls: list[tuple[Node, Call]]) -> list[tuple[Call, int]]:
         self._time += 1
@@ -127,4 +156,4 @@ class Program:
         for tasks, own in zip(native, np.split(relocations, starts), strict=False):
             tasks.relocations = own
         self.words = np.array(words, np.int64)
-        del self._words, self._lifetimes
+        del self._words

@@ -8,6 +8,7 @@ from containers.graph.graph import Graph
 from containers.graph.values import Array
 from containers.runtime.frame import Host, run
 from containers.runtime.program import Program
+from containers.runtime.stopwatch import Reading
 from parallel import Shipped, Site
 
 
@@ -46,3 +47,6 @@ class Resident:
 
     def locate(self) -> tuple[str, int]:
         return socket.gethostname(), os.getpid()
+
+    def timings(self, reset: bool) -> Reading:
+        return self._host.stopwatch.read(reset)

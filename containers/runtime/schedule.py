@@ -42,7 +42,7 @@ class Schedule:
     """`prelude` has the work that depends on fixed values alone, and `acts` the rest."""
 
     def __init__(self, layouts: Layouts, threads: int) -> None:
-        self.threads, self.constants = threads, dict[Region, Array]()
+        self.threads, self.constants = threads, dict(layouts.constants)
         self.fixed = {layouts.views[value].region for value in layouts.fixed}
         prelude, main = _Timeline(layouts, threads), _Timeline(layouts, threads)
         for node in layouts.nodes:
@@ -51,6 +51,8 @@ class Schedule:
                 node.op.emit(code, *[value and layouts.views[value] for value in (*node.inputs, *node.outputs)])
             else:
                 code.interpret()
+            if code.is_interpreted:
+                code.calls.clear()
             if node.outputs and node.outputs[0] in layouts.fixed:
                 prelude.add(node, code.calls, code.is_interpreted)
                 continue

@@ -88,10 +88,10 @@ def _deal(calls: Sequence[tuple[Call, int]], lanes: int) -> list[list[tuple[int,
 class Job:
     """Tasks with the memory for one run of them at a time."""
 
-    def __init__(self, tasks: Tasks, arguments: Array, arrays: Array, scratch: tuple[int, int]) -> None:
+    def __init__(self, tasks: Tasks, arguments: Array, times: Array, arrays: Array, scratch: tuple[int, int]) -> None:
         """`arrays` will have the ids of those that the relocations refer to. `scratch` is an offset and a size."""
         self.tasks, self._counters = tasks, zeroed_words(crew.counter_words(tasks.phases, tasks.lanes))
-        tables = [array.ctypes.data for array in (tasks.table, tasks.bounds, self._counters, arguments)]
+        tables = [array.ctypes.data for array in (tasks.table, tasks.bounds, self._counters, arguments, times)]
         relocations = arrays.ctypes.data, tasks.relocations.ctypes.data, len(tasks.relocations)
         self._fields = words(*tables, tasks.phases, tasks.lanes, *relocations, *scratch)
         self._request = words(self._fields.ctypes.data)

@@ -3,7 +3,6 @@
 import copy
 import enum
 import itertools
-import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,11 +24,13 @@ from containers.passes.commit import commit_last
 from containers.passes.differentiate import differentiate
 from containers.passes.optimize import optimize_forward
 from containers.passes.partition import partition
-from containers.passes.place import Link, Placement, pinned, spread_branches
+from containers.passes.place import Link, Placement, spread_branches
 from containers.passes.simplify import prune
 from containers.reports.placement import PlacementReport, WorkerReport
+from containers.reports.timings import Timings
 from containers.runtime.cache import PlanCache
 from containers.runtime.resident import Resident
+from containers.runtime.stopwatch import Reading
 from parallel import DeferredInterrupt, Engine, Shipped, WorkerError
 
 
@@ -74,6 +75,7 @@ class Deployment:
         )
         self._numbers, self._forgotten = itertools.count(), list[int]()
         self._placement: Placement | None = None
+        self._readings: list[Reading] = []  # the workers' last, which outlast them
         self._held: set[Stored] = set()
         self._resident: dict[int, Stored] = {}  # what the workers have
         self._unsent: dict[int, Stored] = {}  # what is newer at home
@@ -184,7 +186,7 @@ class Deployment:
                 else Link(self._engine.message_nanoseconds, self._engine.bytes_per_nanosecond)
             )
             self._placement = (
-                pinned(self._pins, spread_branches(graph, self._sites, link)) if self._sites > 1 else Placement()
+                Placement(self._pins, spread_branches(graph, self._sites, link)) if self._sites > 1 else Placement()
             )
         return self._placement
 
@@ -216,10 +218,17 @@ class Deployment:
                 raise RuntimeError("the placement is known from the first batch until the Trainer is closed")
             workers, places = [], self._call("locate", [()] * self._sites)
             for site, ((host, pid), state) in enumerate(zip(places, self._by_home(self._resident), strict=True)):
-                paths = sorted(path for path, worker in self._placement.workers.items() if worker == site)
-                nbytes = sum(math.prod(stored.shape) * stored.dtype.itemsize for stored in state)
+                paths = self._placement.names_on(site)
+                nbytes = sum(stored.nbytes for stored in state)
                 workers.append(WorkerReport(host, pid, paths, nbytes))
             return PlacementReport(repr(self._engine), workers)
+
+    def timings(self, reset: bool) -> Timings:
+        with self._lock:
+            if self.is_open:
+                self._readings = self._call("timings", [(reset,)] * self._sites)
+            readings, self._readings = self._readings, [] if reset else self._readings
+            return Timings(readings)
 
     # ---- holding ----
 
@@ -275,6 +284,7 @@ class Deployment:
         with self._lock:
             if self.is_open:
                 self.refresh()
+                self.timings(reset=False)
                 self._let_go()
 
     def _let_go(self) -> None:

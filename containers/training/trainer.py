@@ -13,6 +13,7 @@ from containers.modules.optimizers import Optimizer
 from containers.modules.randomness import pass_key
 from containers.modules.settings import whole
 from containers.reports.placement import PlacementReport
+from containers.reports.timings import Timings
 from containers.training.data import Batches
 from containers.training.deployment import Deployment, Purpose
 from containers.training.metrics import Metric, Tally
@@ -140,6 +141,10 @@ class Trainer:
     def explain(self) -> PlacementReport:
         """Which worker runs which branches. It is known from the first batch on."""
         return self._deployment.report()
+
+    def timings(self, reset: bool = False) -> Timings:
+        """Where the workers have spent their time, by module and by type. `reset` starts the count again."""
+        return self._deployment.timings(reset)
 
     def close(self) -> None:
         """Bring the weights and optimizer state home, and let go of the model. The engine stays open."""

@@ -1,0 +1,90 @@
+"""Operations along axis 1, for each position of the other axes."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
+from containers.graph.values import Array, Spec, Value
+from containers.graph.views import Layout, View
+from containers.kernels import rowwise as kernels
+
+
+@dataclass(frozen=True)
+class Rowwise(Op):
+    setting: float = 0.0
+
+    reads = writes = (Layout.CHANNELS,)
+    formula: ClassVar[kernels.RowFormula]
+
+    def infer(self, x: Value, *others: Value) -> list[Spec]:
+        return [x.spec]
+
+    def flops(self, node: Node) -> int:
+        (y,) = node.outputs
+        return 40 * y.size + 2000 * y.size // max(y.shape[1], 1)
+
+    def emit(self, code: Emitter, *views: View) -> None:
+        a, b, y = views[0], views[-2], views[-1]
+        code.call(kernels.rowwise(type(self).formula, y.matrix, a.matrix, b.matrix, y.shape[1], self.setting), y.rows)
+
+
+def _total(x: Array) -> Array:
+    return np.asarray(x.sum(1, keepdims=True))
+
+
+class LogSoftmax(Rowwise):
+    formula = kernels.log_softmax
+
+    def compute(self, x: Array) -> list[Array]:
+        shifted = x - x.max(1, keepdims=True, initial=-np.inf)
+        return [shifted - np.log(_total(np.exp(shifted)))] if x.size else [x]
+
+    def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
+        return [graph.add(LogSoftmaxGradient(), dy, *node.outputs)]
+
+
+class LogSoftmaxGradient(Rowwise):
+    formula = kernels.log_softmax_gradient
+
+    def compute(self, dy: Array, y: Array) -> list[Array]:
+        return [dy - np.exp(y) * _total(dy)]
+
+
+class Softmax(Rowwise):
+    formula, reuses = kernels.softmax, (0,)
+
+    def compute(self, x: Array) -> list[Array]:
+        return [np.exp(*LogSoftmax().compute(x))]
+
+    def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
+        return [graph.add(SoftmaxGradient(), dy, *node.outputs)]
+
+
+class SoftmaxGradient(Rowwise):
+    formula, reuses = kernels.softmax_gradient, (0,)
+
+    def compute(self, dy: Array, y: Array) -> list[Array]:
+        return [y * (dy - _total(dy * y))]
+
+
+class Unit(Rowwise):
+    """Divide by the length, or by the setting if that is greater."""
+
+    formula = kernels.unit
+
+    def compute(self, x: Array) -> list[Array]:
+        return [x / np.maximum(np.sqrt(_total(x * x)), self.setting)]
+
+    def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
+        return [graph.add(UnitGradient(self.setting), dy, *node.inputs)]
+
+
+class UnitGradient(Rowwise):
+    formula = kernels.unit_gradient
+
+    def compute(self, dy: Array, x: Array) -> list[Array]:
+        length = np.sqrt(_total(x * x))
+        divisor = np.maximum(length, self.setting)
+        return [(dy - x * (length >= self.setting) * _total(dy * x) / divisor**2) / divisor]
