@@ -7,6 +7,7 @@ Both are made from one description, a function of a namespace:
 A layer that PyTorch has under the same name needs nothing here. Any other gets a twin in `torch_nn`.
 """
 
+import functools
 from collections import OrderedDict
 from types import SimpleNamespace
 
@@ -70,8 +71,80 @@ class TorchEmbedding(torch.nn.Embedding):
         return super().forward(ids.long())
 
 
+class TorchEmbeddingBag(torch.nn.EmbeddingBag):
+    def forward(self, x):
+        return super().forward(*[part.long() for part in tree_leaves(x)])
+
+
+class TorchBranches(TorchTowers):
+    def forward(self, x):
+        return super().forward([x] * len(self))
+
+
+class TorchMap(TorchTowers):
+    def forward(self, x):
+        outputs = tree_map(self[0], x)
+        return outputs if self.merge is None else self.merge(tree_leaves(outputs))
+
+
+class TorchDepthConcat(TorchConcat):
+    def forward(self, x):
+        parts = [child(x) for child in self]
+        shapes = np.array([part.shape for part in parts])
+        gaps = shapes.max(0) - shapes
+        gaps[:, self.axis] = 0
+        margins = [[side for gap in own[::-1] for side in (gap // 2, gap - gap // 2)] for own in gaps.tolist()]
+        return torch.cat(list(map(torch.nn.functional.pad, parts, margins)), self.axis)
+
+
+class TorchAttention(torch.nn.MultiheadAttention):
+    def __init__(self, *arguments, is_causal=False, **options):
+        super().__init__(*arguments, **options)
+        self.is_causal = is_causal
+
+    def forward(self, x):
+        parts = x if isinstance(x, tuple) else (x, x, x)
+        lengths = [part.shape[int(self.batch_first)] for part in parts[:2]]
+        future = torch.ones(lengths, dtype=torch.bool).triu(1) if self.is_causal else None
+        return super().forward(*parts, attn_mask=future)[0]
+
+
+class TorchFunction(torch.nn.Module):
+    def __init__(self, function, *arguments, **options):
+        super().__init__()
+        self.forward = lambda x: function(x, *arguments, **options)
+
+
+def _merge(function):
+    return lambda: TorchFunction(lambda x: function(torch.stack(torch.broadcast_tensors(*x)), 0))
+
+
+def _dot(x, axis=-1, normalize=False):
+    a, b = [torch.nn.functional.normalize(part, dim=axis) if normalize else part for part in x]
+    return (a * b).sum(axis, keepdim=True)
+
+
+def _reshape(x, *shape):
+    return x.reshape([size or x.shape[axis] for axis, size in enumerate(shape)])
+
+
 torch_nn = SimpleNamespace(
-    **vars(torch.nn) | {"Embedding": TorchEmbedding},
+    **vars(torch.nn)
+    | {"Embedding": TorchEmbedding, "EmbeddingBag": TorchEmbeddingBag, "MultiheadAttention": TorchAttention},
+    Add=_merge(torch.sum),
+    Average=_merge(torch.mean),
+    Maximum=_merge(torch.amax),
+    Minimum=_merge(torch.amin),
+    Multiply=_merge(torch.prod),
+    Subtract=lambda: TorchFunction(lambda x: torch.sub(*x)),
+    Divide=lambda: TorchFunction(lambda x: torch.div(*x)),
+    Dot=functools.partial(TorchFunction, _dot),
+    Stack=lambda axis=1: TorchFunction(torch.stack, axis),
+    Normalize=functools.partial(TorchFunction, torch.nn.functional.normalize),
+    Reshape=functools.partial(TorchFunction, _reshape),
+    Branches=TorchBranches,
+    DepthConcat=TorchDepthConcat,
+    Map=TorchMap,
     Concat=TorchConcat,
     Concatenate=TorchConcatenate,
     Permute=TorchPermute,
@@ -115,6 +188,18 @@ def check(build, x, dtype="float64", training=True, engine=None, *, prepare=None
     for number in range(1, passes + 1):
         _check_pass(ours, theirs, _scaled(x, number, dtype), np.dtype(dtype), training, engine)
     return ours
+
+
+def check_formula(ours, arrays, dtype="float64", theirs=None, engine=None):
+    """`check` for a function of symbols with an unknown batch. It serves for tensors too, unless `theirs` is given."""
+
+    def build(nn):
+        if nn is torch_nn:
+            return TorchFunction(lambda x: (theirs or ours)(*x))
+        inputs = tuple(nn.Input((None, *x.shape[1:]) if x.ndim > 1 and len(x) > 1 else x.shape, dtype) for x in arrays)
+        return nn.Model(inputs, ours(*inputs))
+
+    return check(build, tuple(arrays), dtype, engine=engine)
 
 
 def _scaled(x, factor, dtype):

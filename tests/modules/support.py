@@ -18,6 +18,10 @@ def normal(*shape, seed=0, dtype="float64"):
     return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
 
 
+def normals(*shapes):
+    return tuple(normal(*shape, seed=seed) for seed, shape in enumerate(shapes, 2))
+
+
 def labels(classes, *shape, seed=0):
     return np.random.default_rng(seed).integers(classes, size=shape)
 
