@@ -2,11 +2,12 @@
 
 from containers.kernels.blocks import fill, load, store, transpose_square
 from containers.kernels.compiler import Work, kernel, routine
-from containers.kernels.pointers import Matrix, Strided, element, lanes
+from containers.kernels.grid import Grid, block_of
+from containers.kernels.pointers import Matrix, Strided, corner, element, lanes
 from containers.kernels.prefetch import LEAD, prefetch
 
 Steps = tuple[int, ...]  # in the source and in the copy
-BAND = 64  # rows per item: few enough that the lines which a transpose reads stay in the first cache
+_LONG_ROW = 1024  # the hardware follows such a row by itself
 
 
 @routine
@@ -14,10 +15,11 @@ def copy_matrix(source: Strided, to: Matrix, rows: int, columns: int) -> None:
     """Copy by vectors where the source's rows are contiguous, and by squares in registers where its columns are."""
     width = lanes(to.data)
     if source.column_step == 1:
+        lead = LEAD * (source.row_step if columns < _LONG_ROW else width)
         for row in range(rows):
             read, written = source.data + row * source.row_step, to.data + row * to.pitch
             for column in range(0, columns, width):
-                prefetch(read + (LEAD * source.row_step + column))
+                prefetch(read + (lead + column))
                 store(written + column, load(read + column, columns - column), columns - column)
         return
     if source.column_step == 0:
@@ -39,17 +41,19 @@ def copy_matrix(source: Strided, to: Matrix, rows: int, columns: int) -> None:
 
 @kernel
 def copy_matrices(
-    work: Work, source: Strided, to: Matrix, rows: int, columns: int, inner: int, outer_steps: Steps, inner_steps: Steps
+    work: Work,
+    source: Strided,
+    to: Matrix,
+    rows: Grid,
+    columns: Grid,
+    inner: int,
+    outer_steps: Steps,
+    inner_steps: Steps,
 ) -> None:
-    """Copy two axes of matrices, of which the second has size `inner`. An item is `BAND` rows of one matrix."""
-    bands = (rows + BAND - 1) // BAND
+    """Copy two axes of matrices, of which the second has size `inner`. An item is a block of one matrix."""
     for item in range(work.start, work.stop):
-        (i, j), row = divmod(item // bands, inner), item % bands * BAND
-        read = source.data + (i * outer_steps[0] + j * inner_steps[0] + row * source.row_step)
-        written = to.data + (i * outer_steps[1] + j * inner_steps[1] + row * to.pitch)
-        copy_matrix(
-            Strided(read, source.row_step, source.column_step),
-            Matrix(written, to.pitch),
-            min(BAND, rows - row),
-            columns,
-        )
+        i, j = divmod(item // (rows.blocks * columns.blocks), inner)
+        (top, height), (left, width) = block_of(rows, item // columns.blocks), block_of(columns, item)
+        read = corner(source, top, left).data + (i * outer_steps[0] + j * inner_steps[0])
+        written = element(to, top, left) + (i * outer_steps[1] + j * inner_steps[1])
+        copy_matrix(Strided(read, source.row_step, source.column_step), Matrix(written, to.pitch), height, width)

@@ -128,3 +128,18 @@ def tanh_gelu(x: Block, _: Block, __: Block) -> Block:
 def tanh_gelu_gradient(dy: Block, x: Block, _: Block) -> Block:
     gate = sigmoid(x * (x * x * GELU_CUBIC + GELU_LINEAR), x, x)
     return dy * gate * (1 + x * (1 - gate) * (x * x * (3 * GELU_CUBIC) + GELU_LINEAR))
+
+
+@helper
+def add_three(a: Block, b: Block, c: Block) -> Block:
+    return a + b + c
+
+
+@helper
+def scale_sum(a: Block, b: Block, factor: Block) -> Block:
+    return (a + b) * factor
+
+
+@helper
+def add_product(a: Block, b: Block, addend: Block) -> Block:
+    return a * b + addend

@@ -89,7 +89,7 @@ def memory(module: Module, spec: Any, optimizer: Optimizer | None) -> MemoryRepo
     def usage(training: bool) -> dict[str, Usage]:
         rows = max(batch, 2)
         near, far = (_bytes(module, symbols, n, (optimizer or Adam()) if training else None) for n in (rows, 2 * rows))
-        slopes = {part: max(far[part] - near[part], 0) / rows for part in near}
+        slopes = {part: min(max(far[part] - near[part], 0), near[part]) / rows for part in near}
         return {part: Usage(round(near[part] - slope * rows), slope) for part, slope in slopes.items()}
 
     return MemoryReport(batch, usage(False), usage(True))
@@ -125,5 +125,5 @@ def _bytes(module: Module, symbols: Any, rows: int, optimizer: Optimizer | None)
         "gradients": gradients_alive,
         "optimizer": slots,
         "activations": activations + sum(region.nbytes for region in program.external),
-        "workspace": program.arena_bytes + program.kept_bytes - activations - gradients_alive,
+        "workspace": program.arena_bytes + program.nbytes - activations - gradients_alive,
     }

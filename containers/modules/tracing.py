@@ -123,7 +123,15 @@ class Tracer:
             y = permuted(self.graph, y, tuple(map(order.index, range(len(order)))))
         if self.visits is not None:
             self.visits.append(
-                Visit(origin, layer.parameter_count(), inputs, flatten(y)[0], layer.is_plumbing, id(layer))
+                Visit(
+                    origin,
+                    type(layer).__name__,
+                    layer.parameter_count(),
+                    inputs,
+                    flatten(y)[0],
+                    layer.is_plumbing,
+                    id(layer),
+                )
             )
         return y
 

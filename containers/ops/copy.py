@@ -5,27 +5,28 @@ from dataclasses import dataclass
 from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
 from containers.graph.values import Array, DType, Spec, Value
 from containers.graph.views import Layout, View, coalesce
-from containers.kernels.copy import BAND, copy_matrices
-from containers.kernels.grid import ceil_div
+from containers.kernels.copy import copy_matrices
+from containers.kernels.grid import blocks_of
 from containers.kernels.pointers import Matrix, Strided
 
-_RUN = 1024  # a contiguous array is copied as rows of this length, so that threads can share it
+_ITEM, _BAND = 8192, 64  # elements, and rows
 
 
 def emit_copy(code: Emitter, x: View, y: View) -> None:
     by_stride = sorted(zip(y.strides, x.strides, y.shape, strict=True), reverse=True)
     axes = coalesce([(size, (read, written)) for written, read, size in by_stride])
     columns, (column_step, _) = axes.pop() if axes and axes[-1][1][1] == 1 else (1, (1, 1))
-    if not axes and columns % _RUN == 0:
-        axes, columns = [(columns // _RUN, (_RUN * column_step, _RUN))], _RUN
     if len(axes) > 3:
         code.interpret()
         return
     axes.sort(key=lambda axis: axis[1][0] == 1)  # a transpose wants the source's contiguous axis as its rows
     (outer, outer_steps), (inner, inner_steps), (rows, pitches) = [(1, (0, 0))] * (3 - len(axes)) + axes
     source, to = Strided(x.pointer, pitches[0], column_step), Matrix(y.pointer, pitches[1])
-    binding = copy_matrices(source, to, rows, columns, inner, outer_steps, inner_steps)
-    code.call(binding, outer * inner * ceil_div(rows, BAND))
+    # A transpose takes few enough rows at a time that the lines which it reads stay in the first cache.
+    down = blocks_of(rows, _ITEM // min(columns, _ITEM) if column_step == 1 else _BAND)
+    across = blocks_of(columns, _ITEM if column_step == 1 else _ITEM // min(rows, _BAND) & -_BAND)
+    binding = copy_matrices(source, to, down, across, inner, outer_steps, inner_steps)
+    code.call(binding, outer * inner * down.blocks * across.blocks)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from containers.graph.graph import Emitter
 from containers.graph.views import View
-from containers.kernels.copy import BAND, copy_matrices
+from containers.kernels.copy import copy_matrices
 from containers.kernels.depthwise import depthwise, depthwise_filter_gradient, depthwise_spread, extent
 from containers.kernels.filters import Filters
 from containers.kernels.finish import Finish
@@ -74,6 +74,4 @@ class Depthwise:
         return packed
 
     def _copy(self, source: Strided, to: Matrix, rows: int, columns: int) -> None:
-        self.code.call(
-            copy_matrices(source, to, rows, columns, 1, (0, 0), (0, 0)), ceil_div(rows, BAND), cost=rows * columns
-        )
+        self.code.call(copy_matrices(source, to, cut(rows, 1), cut(columns, 1), 1, (0, 0), (0, 0)), cost=rows * columns)

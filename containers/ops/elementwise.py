@@ -83,6 +83,21 @@ class DivisorGradient(Elementwise):
     definition = staticmethod(lambda da, y: -da * y)
 
 
+class AddThree(Elementwise):
+    formula, reuses = formulas.add_three, (0, 1, 2)
+    definition = staticmethod(lambda a, b, c: a + b + c)
+
+
+class ScaleSum(Elementwise):
+    formula = formulas.scale_sum
+    definition = staticmethod(lambda a, b, factor: (a + b) * factor)
+
+
+class AddProduct(Elementwise):
+    formula, reuses = formulas.add_product, (2, 0)
+    definition = staticmethod(lambda a, b, addend: a * b + addend)
+
+
 class _Extremum(Elementwise):
     """Of any number of inputs. Those that tie share the gradient evenly."""
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from containers.graph.graph import Graph, Node
 from containers.graph.values import Value
 from containers.ops.convolution import Convolve, FilterGradient
-from containers.ops.elementwise import Add, Relu, ReluGradient
+from containers.ops.elementwise import Add, AddProduct, AddThree, Multiply, Relu, ReluGradient, ScaleSum
 from containers.ops.finishing import ADDEND, GATE, Finishing
 from containers.ops.normalize import Normalize
 from containers.ops.rows import Scatter
@@ -66,6 +66,23 @@ def fuse_finishes(graph: Graph) -> Graph:
             return replace(producer, op=replace(op, relu=True))
         if isinstance(node.op, ReluGradient) and not op.only_adds and others == node.operands[1:]:
             return _with_input(producer, GATE, others[0])
+        return None
+
+    return _fold_into_producers(graph, rule)
+
+
+def fuse_arithmetic(graph: Graph) -> Graph:
+    """Two sums or products in a row become one pass."""
+    fused: dict[tuple[type, type], type] = {
+        (Add, Add): AddThree,
+        (Add, Multiply): ScaleSum,
+        (Multiply, Add): AddProduct,
+    }
+
+    def rule(node: Node, producer: Node) -> Node | None:
+        if kind := fused.get((type(producer.op), type(node.op))):
+            others = [value for value in node.operands if value is not producer.outputs[0]]
+            return replace(node, op=kind(), inputs=(*producer.inputs, *others))
         return None
 
     return _fold_into_producers(graph, rule)

@@ -1,7 +1,13 @@
 """The order of the passes that make a graph faster."""
 
 from containers.graph.graph import Graph
-from containers.passes.fuse import fuse_finishes, fuse_rectifiers, normalize_on_reading, update_from_rows
+from containers.passes.fuse import (
+    fuse_arithmetic,
+    fuse_finishes,
+    fuse_rectifiers,
+    normalize_on_reading,
+    update_from_rows,
+)
 from containers.passes.peaks import follow_peaks
 from containers.passes.reorder import fold_norms, gate_beside_producers, rectify_after_pooling, share_moments
 from containers.passes.siblings import merge_siblings
@@ -21,4 +27,4 @@ def optimize_forward(graph: Graph) -> Graph:
 def optimize_site(graph: Graph) -> Graph:
     """The last passes, on all that one process runs."""
     graph = prune(update_from_rows(follow_peaks(simplify(graph))))
-    return prune(normalize_on_reading(fuse_finishes(prune(gate_beside_producers(graph)))))
+    return prune(normalize_on_reading(fuse_arithmetic(fuse_finishes(prune(gate_beside_producers(graph))))))

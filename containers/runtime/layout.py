@@ -84,7 +84,10 @@ class Layouts:
             return
         for position, value in enumerate(node.outputs):
             layout = _asked(op.writes, position)
-            if layout in _FOLLOWING:
+            if isinstance(op, Copy):  # it can change the order on the way, and so save its readers another copy
+                asked = {reader.op.layout_for(reader, reader.inputs.index(value)) for reader in self._readers[value]}
+                prefers = Layout.CHANNELS in asked or self._channels_last[node.operands[0]]
+            elif layout in _FOLLOWING:
                 prefers = any(self._channels_last[x] for x in node.operands if x.rank == value.rank)
             elif layout is Layout.ANY:  # what has four axes and arrives from elsewhere is nearly always an image
                 prefers = value.rank == 4 and op.reads[0] is Layout.ANY

@@ -85,7 +85,7 @@ class Program:
         return len(self.views) * VALUE_BYTES + self.kept_bytes
 
     def peak_bytes(self) -> tuple[int, int]:
-        """Of activations and of the parameters' gradients, when the arena is fullest."""
+        """The most that activations take at once, and the most that the parameters' gradients do."""
         updates = [node for node in self.nodes_by_arguments.values() if isinstance(node.op, Update)]
         gradients = {self.views[value].region for node in updates if (value := node.inputs[1 + SLOTS])}
         values, changes = {view.region for view in self.views.values()}, np.zeros((self._time + 2, 3), np.int64)
@@ -93,9 +93,8 @@ class Program:
             (first, last), kind = self._lifetimes[region], 1 if region in gradients else 0 if region in values else 2
             changes[first, kind] += region.nbytes
             changes[last + 1, kind] -= region.nbytes
-        alive = changes.cumsum(0)
-        activations, gradient_bytes, _ = alive[alive.sum(1).argmax()].tolist()
-        return activations, gradient_bytes
+        activations, gradient_bytes, _ = changes.cumsum(0).max(0).tolist()
+        return min(activations, self.arena_bytes - gradient_bytes), gradient_bytes
 
     def lease_tables(self, arena: Array, stopwatch: Stopwatch) -> Tables:
         try:

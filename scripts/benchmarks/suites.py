@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from . import operations as single
 from . import startup as waiting
 from . import twin
 from .contenders import INFERENCE, OURS, PEERS, PRODUCTS, PYTORCH, TRAINING, Contender
@@ -133,6 +134,14 @@ def memory(choice: Choice) -> Table:
     return table
 
 
+def operations(choice: Choice) -> Table:
+    rows: dict[str, Row] = {name: {**ratios} for name, ratios in single.measure(choice.pace).items()}
+    columns = list(next(iter(rows.values())))
+    rows["geometric mean"] = {column: geometric_mean(row[column] for row in rows.values()) for column in columns}
+    note = "A call is inference; a pass is forward and backward. Where PyTorch returns a view, that is copied too."
+    return Table("Single operations: eager PyTorch's time over Branchwise's", columns, rows, note)
+
+
 def startup(choice: Choice) -> Table:
     rows: dict[str, Row] = {name: {"seconds": s} for name, s in waiting.measure(choice.pace.rounds).items()}
     note = (
@@ -141,4 +150,4 @@ def startup(choice: Choice) -> Table:
     return Table("Start-up", ["seconds"], rows, note)
 
 
-SUITES = {suite.__name__: suite for suite in (training, untuned, inference, memory, startup)}
+SUITES = {suite.__name__: suite for suite in (training, untuned, inference, memory, operations, startup)}

@@ -43,7 +43,7 @@ def test_many_connections_are_cut_short():
 def test_a_shared_layer_has_a_row_per_use_and_counts_once():
     summary = siamese().summary()
     assert ["linear", "Linear", "(N, 8)", "104", "left"] in cells(summary)
-    assert ["linear", "Linear", "(N, 8)", "shared 104", "right"] in cells(summary)
+    assert ["linear (use 2)", "Linear", "(N, 8)", "shared 104", "right"] in cells(summary)
     assert summary.parameters == 104 + 72 + 9
 
 
