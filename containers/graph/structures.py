@@ -1,5 +1,6 @@
 """Tuples, lists and dicts of arrays, taken apart into their leaves and put together again."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -39,12 +40,20 @@ class Structure(NamedTuple):
 
 
 LEAF = Structure()
+_LEAVES = (np.ndarray, Value)
+
+
+@functools.lru_cache(maxsize=256)
+def _flat_tuple(length: int) -> Structure:
+    return Structure(tuple, tuple(range(length)), (LEAF,) * length)
 
 
 def flatten(data: Any) -> tuple[list[Any], Structure]:
     """A list of plain numbers, however nested, is one leaf."""
-    if isinstance(data, np.ndarray | Value):
+    if isinstance(data, _LEAVES):
         return [data], LEAF
+    if type(data) is tuple and all(isinstance(part, _LEAVES) for part in data) and data:
+        return list(data), _flat_tuple(len(data))
     if isinstance(data, Mapping):
         kind: type = dict
         keys = tuple(data)
@@ -67,7 +76,7 @@ def as_numbers(data: Any, name: str) -> Array:
     array = np.asarray(data)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, but is a {type(data).__name__} of dtype {array.dtype}")
-    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+    if (flags := array.flags).c_contiguous and flags.aligned and array.dtype.isnative:
         return array
     return array.astype(array.dtype.newbyteorder("="), order="C")
 

@@ -13,7 +13,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from containers.kernels.machine import HAS_MASK_REGISTERS
 from containers.kernels.pointers import WORD, lanes_of
 from containers.kernels.staging import Builder, Instruction, NumbaType, Operand, define, primitive, target
 
@@ -205,9 +204,7 @@ def transfer(
     if count is None:
         return move(None)
     rest = builder.sub(count.value, WORD((kind.vectors - 1) * kind.lanes))
-    if HAS_MASK_REGISTERS:
-        return move(_first_lanes(builder, rest, kind.lanes))
-    # Without mask registers a masked move is slow, so only a ragged end gets one.
+    # A masked move is slower, with mask registers too, so only a ragged end gets one.
     with builder.if_else(builder.icmp_signed(">=", rest, WORD(kind.lanes)), likely=True) as (whole, ragged):
         with whole:
             from_whole, whole_end = move(None), builder.block

@@ -8,9 +8,9 @@ FEATURES: str = llvm.get_host_cpu_features().flatten() if config.CPU_FEATURES is
 IS_X86: bool = llvm.get_process_triple().startswith("x86")
 
 _available = FEATURES.split(",")
-HAS_MASK_REGISTERS = "+avx512f" in _available
-VECTOR_BYTES = 64 if HAS_MASK_REGISTERS else 32 if "+avx" in _available else 16
-VECTOR_REGISTERS = 16 if IS_X86 and not HAS_MASK_REGISTERS else 32
+_HAS_AVX512 = "+avx512f" in _available
+VECTOR_BYTES = 64 if _HAS_AVX512 else 32 if "+avx" in _available else 16
+VECTOR_REGISTERS = 16 if IS_X86 and not _HAS_AVX512 else 32
 CACHE_LINE = 64
 
 # One core's rates, for the cost model. Only their order of magnitude matters.

@@ -126,12 +126,12 @@ def _taking_turns(plan: _Forward, plans: Plans) -> Iterator[None]:
     mark_written(plan.buffers)
 
 
-def infer(module: Component, x: Any, engine: Engine | None, out: Any) -> Any:
+def infer(module: Component, leaves: list[Any], structure: Structure, engine: Engine | None, out: Any) -> Any:
     plans = Plans.of(module)
     for holder in plans.holders:
         if engine is None and out is None and holder.holds_exactly(module):
-            return holder.predict(x)
-    engine, (arrays, structure) = engine_or_default(engine), arrays_of(x, "the input")
+            return holder.predict(structure.build(leaves))
+    engine, arrays = engine_or_default(engine), [as_numbers(leaf, "the input") for leaf in leaves]
     signature = Signature.of(arrays, structure)
     plan = plans.get(engine, _plan_inference, module, signature, key=signature)
     plan.notice_new_weights()

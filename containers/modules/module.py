@@ -46,11 +46,11 @@ class Module(Component):
 
     def __call__(self, x: Any, *, engine: Engine | None = None, out: Any = None) -> Any:
         """Inference: no dropout, and batch norm by its running statistics. `out` is a buffer to write the result to."""
-        if not isinstance(x, np.ndarray):
-            for leaf in flatten(x)[0]:
-                if isinstance(leaf, Symbolic):
-                    return leaf.record(self, x)
-        return calls.infer(self, x, engine, out)
+        leaves, structure = flatten(x)
+        for leaf in leaves:
+            if type(leaf) is not np.ndarray and isinstance(leaf, Symbolic):
+                return leaf.record(self, x)
+        return calls.infer(self, leaves, structure, engine, out)
 
     def forward(
         self, x: Any, *, training: bool = True, engine: Engine | None = None, input_grad: bool = True

@@ -39,6 +39,7 @@ class Plans:
         self._watch, self._current_at = DesignWatch(), -1
         self._cache: PlanCache[Plan] = PlanCache(lambda plan: plan.program.nbytes)
         self._arenas, self.stopwatch = Arenas(), Stopwatch()
+        self._local_host: Host | None = None
         self.restart_keys()
         self.lock = threading.RLock()
         self.holders: set[Holder] = set()
@@ -67,7 +68,11 @@ class Plans:
         return cast(SomePlan, self._cache.get(whole_key, lambda: make(engine, *arguments)))
 
     def host(self, engine: Engine) -> Host:
-        return Host(engine.pool, self._arenas, engine if engine.is_remote else None, stopwatch=self.stopwatch)
+        if engine.is_remote:
+            return Host(engine.pool, self._arenas, engine, stopwatch=self.stopwatch)
+        if (host := self._local_host) is None or host.pool is not engine.pool:
+            host = self._local_host = Host(engine.pool, self._arenas, stopwatch=self.stopwatch)
+        return host
 
     def restart_keys(self) -> None:
         self._seed, self._passes = current_seed(), itertools.count()

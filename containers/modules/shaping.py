@@ -127,11 +127,9 @@ def _span(item: Any, size: Any, axis: int) -> tuple[Any, Any, int]:
         taken = range(size)[item]
         return min(taken[0], taken[-1]) if taken else 0, len(taken), taken.step
     step = item.step or 1
-    defaults = (0, size) if step > 0 else (size - 1, -1)
-    start, stop = (
-        own if end is None else end + size * (end < 0)
-        for end, own in zip((item.start, item.stop), defaults, strict=True)
-    )
+    defaults: tuple[Any, Any] = (0, size) if step > 0 else (size - 1, -1)
+    ends: tuple[Any, Any] = item.start, item.stop
+    start, stop = (own if end is None else end + size * (end < 0) for end, own in zip(ends, defaults, strict=True))
     return 0, ((stop - start) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step), step
 
 

@@ -1,7 +1,6 @@
 """One run of a program, which may pause between its forward and backward halves."""
 
 import functools
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,19 +10,16 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from containers.graph.graph import Graph, Node
-from containers.graph.stored import aligned_empty
 from containers.graph.values import OPAQUE, Array, DType, Shape, Value
 from containers.graph.views import Region
 from containers.ops.control import Pause
 from containers.ops.custom import user_layers
 from containers.ops.exchange import Delegate, Receive, Send
-from containers.runtime.memory import BYTE, Arenas
+from containers.runtime.memory import BYTE, Arenas, Results
 from containers.runtime.program import EXTERNAL, Program
 from containers.runtime.stopwatch import Stopwatch
 from containers.runtime.team import Team
 from parallel import Engine, Pool, Shipped, Site, Task
-
-_WORTH_ALIGNING = 1 << 15  # elements
 
 
 @dataclass
@@ -35,12 +31,15 @@ class Host:
     engine: Engine | None = None  # to delegate to
     site: Site | None = None  # to exchange through
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
+    results: Results = field(default_factory=Results)
+
+    @functools.cached_property
+    def team(self) -> Team:
+        return Team.of(self.pool)
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         """Memory that the workers of `engine` can write into, if any can."""
-        if self.engine:
-            return self.engine.empty(shape, dtype)
-        return aligned_empty(shape, dtype) if math.prod(shape) >= _WORTH_ALIGNING else np.empty(shape, dtype)
+        return self.engine.empty(shape, dtype) if self.engine else self.results.empty(shape, dtype)
 
 
 def run(program: Program, host: Host, inputs: Sequence[Array], outputs: Sequence[Array] | None = None) -> list[Array]:
@@ -78,7 +77,7 @@ class Frame:
         self._next_output += len(outputs)
 
         pool, acts = self.host.pool, self._program.acts
-        team = Team.of(pool)
+        team = self.host.team
         while (act := self._next_act) < len(acts):
             self._next_act += 1
             self._tables.prepared_for = self._stamp if act >= self._program.prelude else None
@@ -102,25 +101,20 @@ class Frame:
 
     def _interpret(self, nodes: list[Node], team: Team) -> bool:
         """Run the nodes that have no kernel, and return whether one of them is the pause."""
-        local, tasks, barrier = [], [], None
-        for node in nodes:
-            if node.op.is_barrier:
-                barrier = node
-            elif isinstance(node.op, Delegate):
-                tasks.append(self._task(node, node.op.graph))
-            else:
-                local.append(functools.partial(self._timed, [node], self._compute, node))
-        if tasks or len(local) > 1:
+        if nodes[0].op.is_barrier:  # which is alone in its act
+            if not isinstance(nodes[0].op, Pause):
+                self._timed(nodes, self._exchange, nodes[0])
+            return isinstance(nodes[0].op, Pause)
+        delegated = {node: node.op.graph for node in nodes if isinstance(node.op, Delegate)}
+        local = [functools.partial(self._timed, [node], self._compute, node) for node in nodes if node not in delegated]
+        if delegated or len(local) > 1:
             team.dismiss()
         self._may_be_in_use = len(local) > 1  # by other threads, should Ctrl-C end the wait for them
         self.host.pool.run(local)
         self._may_be_in_use = False
-        if tasks:
-            assert self.host.engine
-            self._timed([node for node in nodes if isinstance(node.op, Delegate)], self.host.engine.run, tasks)
-        if barrier and not isinstance(barrier.op, Pause):
-            self._timed([barrier], self._exchange, barrier)
-        return barrier is not None and isinstance(barrier.op, Pause)
+        if delegated and self.host.engine:
+            self._timed(list(delegated), self.host.engine.run, [self._task(*entry) for entry in delegated.items()])
+        return False
 
     def _timed(self, nodes: list[Node], function: Callable[[Any], None], argument: Any) -> None:
         """Several nodes at once, as tasks elsewhere are, share the time evenly."""

@@ -1,20 +1,24 @@
 """One arena for all of a program's intermediate values, reused as they die."""
 
 import bisect
+import math
+import sys
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping
 
 import numpy as np
 
 from containers.graph.stored import aligned_empty
-from containers.graph.values import Array
+from containers.graph.values import Array, DType, Shape
 from containers.graph.views import Region
 from containers.kernels.grid import round_up
 from containers.kernels.machine import CACHE_LINE
 
 BYTE = np.dtype(np.uint8)
 _IDLE_ARENAS = 4
+_RECENT_RESULTS, _RECYCLED_BYTES = 8, range(64 << 10, 32 << 20)
+_UNSHARED = (lambda entry: sys.getrefcount(entry[1]))((0, np.empty(0)))  # the count for what only a tuple holds
 
 
 def plan_offsets(lifetimes: Mapping[Region, tuple[int, int]]) -> tuple[dict[Region, int], int]:
@@ -83,3 +87,25 @@ class Arenas:
     def give_back(self, arena: Array) -> None:
         if len(self._idle) < _IDLE_ARENAS:
             self._idle.append(arena)  # no lock: the garbage collector may call this from inside `lease`
+
+
+class Results:
+    """Arrays for the caller. The memory of a large one is used again once nothing refers to it, because the C library
+    would often hand it back to the system, and fresh pages cost more than the pass that fills them."""
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[int, Array, int]] = deque(maxlen=_RECENT_RESULTS)
+        self._lock = threading.Lock()
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        if (nbytes := math.prod(shape) * dtype.itemsize) not in _RECYCLED_BYTES:
+            return np.empty(shape, dtype)
+        with self._lock:
+            for entry in self._recent:
+                # Every view of a result refers to its memory.
+                if entry[0] == nbytes and sys.getrefcount(entry[1]) == _UNSHARED:
+                    break
+            else:
+                memory = np.empty(nbytes + CACHE_LINE, BYTE)
+                self._recent.append(entry := (nbytes, memory, -memory.ctypes.data % CACHE_LINE))
+            return np.ndarray(shape, dtype, entry[1], entry[2])

@@ -32,3 +32,11 @@ def test_a_steady_step_allocates_no_activations():
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert peak < 512 * 10 * 4  # less than even the scores
+
+
+def test_a_results_memory_is_reused_only_when_no_view_of_it_is_left():
+    model, x = ReLU(), np.ones((100, 1000), "float32")
+    corner = model(x)[:1, :1].T
+    address = model(2 * x).ctypes.data
+    assert model(3 * x).ctypes.data == address
+    assert corner == 1
