@@ -1,13 +1,15 @@
 """Saved models: one safetensors file, with the configuration and a format version in its metadata.
 
 Each array is stored once, under its first state name, so other tools can read the file as plain weights. The metadata
-has "format" ("branchwise"), "version", "names" (for each entry of the configuration's state, all its names) and
-"config", or instead "no_config", the reason why only code can build this model.
+has "format" ("branchwise"), "version", "names" (for each entry of the configuration's state, all its names),
+"config", or instead "no_config", the reason why only code can build this model, and "crc32", over names,
+configuration and arrays.
 """
 
 import json
 import os
 import uuid
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -36,12 +38,18 @@ def save(model: Module, path: str | os.PathLike[str]) -> None:
     except TypeError as error:
         metadata["no_config"] = str(error)
 
+    tensors = {own[0]: stored.latest() for stored, own in names.items()}
+    metadata["crc32"] = _checksum(metadata, tensors.values())
+
     target = Path(path).resolve()
+    if os.fspath(path).endswith(os.sep) or (target.exists() and not target.is_file()):
+        kind: type[OSError] = IsADirectoryError if target.is_dir() or not target.exists() else OSError
+        raise kind(f"cannot save to {path}: it names a folder or a device, not a file")
     draft = target.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         draft.touch(exist_ok=False)
         mode = (target if target.exists() else draft).stat().st_mode
-        safetensors.numpy.save_file({own[0]: stored.latest() for stored, own in names.items()}, draft, metadata)
+        safetensors.numpy.save_file(tensors, draft, metadata)
         draft.chmod(mode)
         with draft.open("rb") as written:
             os.fsync(written.fileno())
@@ -66,17 +74,27 @@ def load(path: str | os.PathLike[str], custom: Iterable[type] = (), into: Module
         config: Any = json.loads(metadata.get("config", "null"))
     except (LookupError, RecursionError, TypeError, ValueError) as error:
         raise FormatError(f"{path} is damaged: {error!r}") from error
-    if into is not None:
-        into.load_state_dict(state)
-        return into
-    if config is None:
-        raise FormatError(
-            f"{path} holds only weights: {metadata.get('no_config')}. Build the model, and pass it as into="
-        )
+    if into is None and config is None:
+        reason = metadata.get("no_config")
+        raise FormatError(f"{path} holds only weights: {reason}. Build the model, and pass it as into=")
     try:
-        return Builder(custom, arrays).build(config)
+        model = Builder(custom, arrays).build(config) if into is None else into
     except FormatError as error:
         raise FormatError(f"{path}: {error}") from error
+    if metadata.get("crc32") != _checksum(metadata, arrays):
+        raise FormatError(f"{path} is damaged: its content does not match its checksum")
+    if into is not None:
+        into.load_state_dict(state)
+    return model
+
+
+def _checksum(metadata: dict[str, str], arrays: Iterable[Array]) -> str:
+    total = zlib.crc32(f"{metadata['names']}{metadata.get('config')}".encode())
+    for array in arrays:
+        total = zlib.crc32(
+            array.reshape(-1).view("uint8").data, zlib.crc32(f"{array.dtype.name}{array.shape}".encode(), total)
+        )
+    return f"{total:08x}"
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[dict[str, str], dict[str, Array]]:

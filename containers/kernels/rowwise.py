@@ -77,6 +77,17 @@ def softmax(y: Pointer, x: Pointer, _: Pointer, width: int, setting: float) -> N
 
 
 @helper
+def masked_softmax(y: Pointer, x: Pointer, _: Pointer, width: int, setting: float) -> None:
+    column = 0
+    while column < width and x[column] == -math.inf:
+        column += 1
+    if column < width:
+        softmax(y, x, x, width, setting)
+    else:
+        clear(y, width)
+
+
+@helper
 def softmax_gradient(dx: Pointer, dy: Pointer, y: Pointer, width: int, setting: float) -> None:
     along = _dot(dy, y, width)
     for column in range(0, width, lanes(y)):

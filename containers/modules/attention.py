@@ -23,16 +23,18 @@ from containers.ops.aliasing import Split, reshaped
 from containers.ops.broadcast import filled_like
 from containers.ops.constant import Constant
 from containers.ops.copy import cast
-from containers.ops.elementwise import Add, Multiply
+from containers.ops.elementwise import Add, IfTied, Multiply
 from containers.ops.product import BatchedProduct
-from containers.ops.rowwise import Softmax
+from containers.ops.rowwise import MaskedSoftmax
 
 
 class MultiheadAttention(Module):
     """Attention of one array to itself, or of `(query, key, value)`, which a key padding mask may follow.
 
     Arrays are (L, N, E), or (N, L, E) with `batch_first`. The mask is (N, S): true for keys to ignore, or floats to
-    add to their scores. Unlike PyTorch's, it returns only the output, and takes `is_causal` here.
+    add to their scores. A query with no key left attends to nothing.
+
+    Unlike PyTorch's, it returns only the output, and takes `is_causal` here.
     """
 
     def __init__(
@@ -85,7 +87,7 @@ class MultiheadAttention(Module):
         scores = graph.add(BatchedProduct(transpose_b=True), query, key)
         for mask in self._masks(tracer, scores, parts[3:]):
             scores = graph.add(Add(), *broadcast(graph, [scores, mask], ["the scores", "the mask"]))
-        weights = dropped_out(tracer, along(graph, Softmax(), scores, 3), self.dropout)
+        weights = dropped_out(tracer, along(graph, MaskedSoftmax(), scores, 3), self.dropout)
         heads = permuted(graph, graph.add(BatchedProduct(), weights, value), [*map(to_heads.index, range(4))])
         return self.out_proj.lower(tracer, reshaped(graph, heads, (*heads.shape[:2], self.embed_dim)))
 
@@ -105,16 +107,15 @@ class MultiheadAttention(Module):
         return tuple(map(affine, [graph] * 3, (query, key, value), weights, biases))
 
     def _masks(self, tracer: Tracer, scores: Value, given: list[Value]) -> list[Value]:
-        """To add to the scores. A finite penalty leaves a row that is masked throughout even, and not NaN."""
-        graph, (batch, _, queries, keys), penalty = tracer.graph, scores.shape, float(np.finfo(scores.dtype).min) / 4
-        masks = []
+        """To add to the scores."""
+        graph, (batch, _, queries, keys), masks = tracer.graph, scores.shape, []
         for mask in given:
             if differ(mask.shape, (batch, keys)):
                 raise ShapeError(f"the key padding mask must have shape {(batch, keys)}, but has {mask.shape}")
-            floats = reshaped(graph, cast(graph, mask, scores.dtype), (batch, 1, 1, keys))
-            masks.append(
-                floats if mask.is_float else graph.add(Multiply(), floats, filled_like(graph, floats, penalty))
-            )
+            flags = mask if mask.is_float else cast(graph, mask, np.dtype(bool))
+            floats = reshaped(graph, cast(graph, flags, scores.dtype), (batch, 1, 1, keys))
+            never, true = filled_like(graph, floats, -math.inf), filled_like(graph, floats, 1)
+            masks.append(floats if mask.is_float else graph.add(IfTied(), never, floats, true))
         if self.is_causal and not isinstance(queries * keys, Size):
-            masks.append(graph.add(Constant(np.triu(np.full((1, 1, queries, keys), penalty, scores.dtype), 1))))
+            masks.append(graph.add(Constant(np.triu(np.full((1, 1, queries, keys), -math.inf, scores.dtype), 1))))
         return masks

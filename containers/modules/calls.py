@@ -12,7 +12,7 @@ from containers.graph.errors import ShapeError
 from containers.graph.gradients import BlockLayout, GradientBlock, SparseGradient, common_block
 from containers.graph.graph import Graph, Origin, Rows
 from containers.graph.stored import WEIGHTS, Buffer, Parameter, Stored, mark_written
-from containers.graph.structures import Structure, arrays_of, as_numbers, flatten
+from containers.graph.structures import Structure, as_numbers, flatten
 from containers.graph.values import Array, Spec, Value
 from containers.modules.component import Component
 from containers.modules.plans import INFERENCE_KEY, Plan, Plans, compiled
@@ -131,7 +131,7 @@ def infer(module: Component, leaves: list[Any], structure: Structure, engine: En
     for holder in plans.holders:
         if engine is None and out is None and holder.holds_exactly(module):
             return holder.predict(structure.build(leaves))
-    engine, arrays = engine_or_default(engine), [as_numbers(leaf, "the input") for leaf in leaves]
+    engine, arrays = engine_or_default(engine), module.as_arrays(leaves)
     signature = Signature.of(arrays, structure)
     plan = plans.get(engine, _plan_inference, module, signature, key=signature)
     plan.notice_new_weights()
@@ -167,7 +167,8 @@ def _can_write_directly(buffers: Sequence[Array], inputs: Sequence[Array]) -> bo
 def forward(
     module: Component, x: Any, training: bool, engine: Engine | None, input_grad: bool
 ) -> tuple[Any, "Backward"]:
-    plans, engine, (arrays, structure) = Plans.of(module), engine_or_default(engine), arrays_of(x, "the input")
+    plans, engine, (leaves, structure) = Plans.of(module), engine_or_default(engine), flatten(x)
+    arrays = module.as_arrays(leaves)
     settings = Signature.of(arrays, structure), training, input_grad
     plan, host = plans.get(engine, _plan_pass, module, *settings, key=settings), plans.host(engine)
     results, frame = [host.empty(*spec) for spec in plan.results], Frame(plan.program, host)

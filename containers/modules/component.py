@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from containers.graph.stored import DESIGN, Stored
+from containers.graph.structures import as_numbers
+from containers.graph.values import Array
 
 
 def joined(path: str, name: str) -> str:
@@ -26,6 +28,10 @@ class Component:
     @property
     def children(self) -> Mapping[str, Any]:
         return {}
+
+    def as_arrays(self, leaves: list[Any]) -> list[Array]:
+        """The data of a call, as programs can read it."""
+        return [as_numbers(leaf, "the input") for leaf in leaves]
 
     def own_state(self) -> dict[str, Stored]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Stored)}

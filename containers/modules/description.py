@@ -48,7 +48,11 @@ def _skeleton(description: Description) -> list[Any]:
 def structure_hash(root: Any) -> int:
     description = describe(root)
     plain = [
-        sorted((name, value) for name, value in module.settings().items() if isinstance(value, int | float | str))
+        sorted(
+            (name, value)
+            for name, value in module.settings().items()
+            if isinstance(value, int | float | str) and value == value
+        )
         for module in description.modules
     ]
     return hash((*_skeleton(description), *map(tuple, plain), *(stored.shape for stored in description.state)))
@@ -75,4 +79,4 @@ def _same(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(_same, a, b))
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
         return type(a) is type(b) and a.dtype == b.dtype and np.array_equal(a, b, equal_nan=a.dtype.kind == "f")
-    return bool(a is b or a == b)
+    return bool(a is b or a == b or (a != a and b != b))

@@ -71,4 +71,5 @@ def check_gradients(module: Module, x: Any, *, rtol: float = 1e-5, training: boo
                 raise AssertionError(
                     f"the gradient of {name} is wrong: in a random direction backward gives a slope of {expected:.9g},"
                     f" but differences of forward give {slope(array, direction, _STEPS[0]):.9g}"
+                    " (at a kink, such as ReLU's at 0, they differ even if backward is right)"
                 )

@@ -9,7 +9,7 @@ import numpy as np
 from containers.graph.errors import ShapeError
 from containers.graph.graph import Graph
 from containers.graph.sizes import differ
-from containers.graph.values import Axes, DType, Value, resized
+from containers.graph.values import Array, Axes, DType, Value, resized
 from containers.modules.activations import along
 from containers.modules.axes import Axis, aligned, axis_within, broadcast, chosen_axis, named
 from containers.modules.basic import as_floats
@@ -37,6 +37,13 @@ class Merge(Module):
     broadcasts: ClassVar[bool] = False
     takes_two: ClassVar[bool] = False
     needs_floats: ClassVar[bool] = False
+
+    def as_arrays(self, leaves: list[Any]) -> list[Array]:
+        arrays = super().as_arrays(leaves)
+        if numbers := [index for index, leaf in enumerate(leaves) if type(leaf) in (int, float)]:
+            dtype = _promoted([a.dtype for i, a in enumerate(arrays) if i not in numbers], [leaves[i] for i in numbers])
+            return [array.astype(dtype) if index in numbers else array for index, array in enumerate(arrays)]
+        return arrays
 
     def lower(self, tracer: Tracer, x: Any) -> Value:
         parts, graph = labelled(x, self.takes_two), tracer.graph
@@ -69,8 +76,17 @@ def labelled(x: Any, takes_two: bool = False) -> dict[str, Value]:
     return parts
 
 
+def _promoted(dtypes: Sequence[DType], numbers: Sequence[float]) -> DType:
+    """A Python number takes the arrays' dtype, as in NumPy, but widens integers that cannot hold it."""
+    dtype = np.result_type(*set(dtypes), *numbers)
+    if dtype.kind in "iu" and not all(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max for number in numbers):
+        return np.result_type(dtype, *map(np.min_scalar_type, numbers))
+    return dtype
+
+
 def common_dtype(tracer: Tracer, parts: Sequence[Value], needs_floats: bool) -> DType:
-    dtype = np.result_type(*{tracer.numbers.get(part, part.dtype): None for part in parts})
+    numbers = [tracer.numbers[part] for part in parts if part in tracer.numbers]
+    dtype = _promoted([part.dtype for part in parts if part not in tracer.numbers], numbers)
     return np.result_type(dtype, np.float32) if needs_floats and dtype.kind != "f" else dtype
 
 

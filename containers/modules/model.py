@@ -9,7 +9,7 @@ from containers.graph.graph import Branch, Origin
 from containers.graph.sizes import Size, differ
 from containers.graph.structures import flatten
 from containers.graph.values import Value
-from containers.modules.axes import named
+from containers.modules.axes import named, permuted
 from containers.modules.container import Container
 from containers.modules.module import Module
 from containers.modules.symbols import Input, Step, Symbol
@@ -43,6 +43,7 @@ class Entry(Module):
 
     def lower(self, tracer: Tracer, x: Any) -> tuple[Value, ...]:
         known: dict[str, tuple[int, str]] = {}
+        x = [_in_declared_order(tracer, value, port[2]) for port, value in zip(self.ports, x, strict=True)]
         for index, ((shape, _, _, name), value) in enumerate(zip(self.ports, x, strict=True)):
             label = f"input {name or index!r}"
             if not isinstance(value, Value):
@@ -58,6 +59,12 @@ class Entry(Module):
             named(unchanged(tracer.graph, value), port[2] or value.axes)
             for port, value in zip(self.ports, x, strict=True)
         )
+
+
+def _in_declared_order(tracer: Tracer, x: Any, axes: Sequence[str | None] | None) -> Any:
+    if isinstance(x, Value) and x.axes and axes and all(axes) and set(x.axes) == set(axes) and x.rank == len(axes):
+        return permuted(tracer.graph, x, [x.axes.index(name) for name in axes])
+    return x
 
 
 class Model(Container):
@@ -193,7 +200,14 @@ def _through(wires: Wires, values: Sequence[Any]) -> Any:
 def as_model(module: Module, inputs: Any) -> Model:
     """The same layers, wired without containers. They keep their paths, and so their state names and random draws."""
 
+    first_use: dict[Symbol, int] = {}
+
     def record(layer: Module, origin: Origin, x: Any) -> Any:
+        for leaf in flatten(x)[0]:
+            first_use.setdefault(leaf, len(first_use))
         return Symbol.record(layer, x, origin.path if origin.kind == type(layer).__name__ else None)
 
-    return Model(inputs, follow(module, inputs, record))
+    outputs = follow(module, inputs, record)
+    if isinstance(inputs, dict):  # a tuple in its place is then read in the order of the towers, as before
+        inputs = dict(sorted(inputs.items(), key=lambda item: first_use.get(flatten(item[1])[0][0], len(first_use))))
+    return Model(inputs, outputs)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from containers.graph.errors import ShapeError
-from containers.graph.stored import Parameter
+from containers.graph.stored import Parameter, Stored
 from containers.graph.structures import as_numbers, flatten
 from containers.graph.values import Array
 from containers.modules import calls, description
@@ -91,7 +91,11 @@ class Module(Component):
         arrays = {
             name: np.array(as_numbers(state[name], f"'{name}'"), own[name].dtype) for name in own if name in state
         }
+        first_names: dict[Stored, str] = {}
         for name, array in arrays.items():
+            first = first_names.setdefault(own[name], name)
+            if first != name and not np.array_equal(arrays[first], array, equal_nan=True):
+                raise ValueError(f"'{first}' and '{name}' are one array in the model, but differ in the state")
             if array.shape != own[name].shape:
                 raise ShapeError(f"'{name}' has shape {array.shape} in the state, but {own[name].shape} in the model")
         for name, array in arrays.items():

@@ -166,6 +166,8 @@ class Upsample(Module):
         windows = []
         for size, own in zip(sizes, wanted * len(sizes), strict=False):
             outputs, factor = (int(own), None) if self.size else (_scaled(size, own), float(own))
+            if outputs == size or (outputs == 2 * size and self.mode == "nearest"):  # PyTorch's shortcuts
+                factor = None
             windows.append(Interpolating(size, outputs, factor, self.mode != "nearest", bool(self.align_corners)))
         return tracer.graph.add(AveragePool(tuple(windows)), as_floats(tracer, x))
 

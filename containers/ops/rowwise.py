@@ -34,6 +34,10 @@ def _total(x: Array) -> Array:
     return np.asarray(x.sum(1, keepdims=True))
 
 
+def _length(x: Array) -> Array:
+    return np.asarray(np.sqrt(_total(np.square(x, dtype=np.float64))))
+
+
 class LogSoftmax(Rowwise):
     formula = kernels.log_softmax
 
@@ -62,6 +66,16 @@ class Softmax(Rowwise):
         return [graph.add(SoftmaxGradient(), dy, *node.outputs)]
 
 
+class MaskedSoftmax(Softmax):
+    """A row that is minus infinity throughout gives zeros."""
+
+    formula = kernels.masked_softmax
+
+    def compute(self, x: Array) -> list[Array]:
+        is_masked = np.isneginf(x).all(1, keepdims=True)
+        return [super().compute(np.where(is_masked, 0, x))[0] * ~is_masked]
+
+
 class SoftmaxGradient(Rowwise):
     formula, reuses = kernels.softmax_gradient, (0,)
 
@@ -75,7 +89,7 @@ class Unit(Rowwise):
     formula = kernels.unit
 
     def compute(self, x: Array) -> list[Array]:
-        return [x / np.maximum(np.sqrt(_total(x * x)), self.setting)]
+        return [x / np.maximum(_length(x), self.setting)]
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         return [graph.add(UnitGradient(self.setting), dy, *node.inputs)]
@@ -85,6 +99,6 @@ class UnitGradient(Rowwise):
     formula = kernels.unit_gradient
 
     def compute(self, dy: Array, x: Array) -> list[Array]:
-        length = np.sqrt(_total(x * x))
+        length = _length(x)
         divisor = np.maximum(length, self.setting)
         return [(dy - x * (length >= self.setting) * _total(dy * x) / divisor**2) / divisor]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import containers
 import containers as nn
 from tests.against_torch import check, every_dtype
 from tests.modules.support import labels, normal, normals, raises
@@ -122,3 +123,18 @@ def test_attention(case, causal, batch_first, dtype):
 @every_dtype
 def test_attention_on_threads(dtype, threads):
     check(lambda nn: nn.MultiheadAttention(48, 4, batch_first=True), normal(8, 70, 48), dtype, engine=threads)
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_a_query_whose_keys_are_all_masked_attends_to_nothing(is_causal):
+    layer = containers.MultiheadAttention(8, 2, batch_first=True, is_causal=is_causal).astype("float64")
+    x, mask = np.random.default_rng(0).normal(size=(2, 3, 8)), np.array([[1, 1, 0], [1, 1, 1]], bool)
+    y = layer((x, x, x, mask))
+    assert not y[1].any()
+    assert y[0, :2].any() != is_causal
+    containers.check_gradients(layer, (x, x, x, mask))
+
+
+def test_an_upsampling_that_keeps_the_size_keeps_the_numbers():
+    x = np.arange(7.0)[None, None]
+    np.testing.assert_array_equal(containers.Upsample(scale_factor=1.1, mode="linear")(x), x)
