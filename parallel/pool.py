@@ -28,6 +28,8 @@ class Pool:
 
     def run(self, functions: Sequence[Callable[[], None]]) -> None:
         """Call them side by side, and raise the exception of the first in order that fails."""
+        if not functions:
+            return
         waiting = deque(enumerate(functions))
         errors: dict[int, BaseException] = {}
 
@@ -42,7 +44,7 @@ class Pool:
                 except BaseException as error:
                     errors[index] = error
 
-        with _BLAS.on_one_thread() if functions else contextlib.nullcontext():
+        with _BLAS.on_one_thread():
             helpers = [self.submit(work) for _ in range(min(self.threads, len(functions)) - 1)]
             work()
             # Only helpers that have begun are waited for, so a call from inside the pool cannot deadlock.

@@ -122,11 +122,8 @@ def _arrays_of_gradient(parameter: Parameter) -> tuple[Array, ...]:
     gradient = parameter.grad
     if isinstance(gradient, SparseGradient):
         rows, values = np.asarray(gradient.rows, INT64, "C"), np.asarray(gradient.values, parameter.dtype, "C")
-        if (
-            rows.ndim == 1
-            and values.shape == (len(rows), *parameter.shape[1:])
-            and not (rows >= parameter.shape[0]).any()
-        ):
+        fits = rows.ndim == 1 and values.shape == (len(rows), *parameter.shape[1:])
+        if fits and (not len(rows) or rows[rows.argmax()] < parameter.shape[0]):
             return rows, values
     elif (dense := np.asarray(gradient, parameter.dtype, "C")).shape == parameter.shape:
         return (dense,)

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
-from containers.graph.values import Array, DType, Spec, Value
+from containers.graph.values import KERNEL_DTYPES, Array, DType, Spec, Value
 from containers.graph.views import Layout, View, coalesce
 from containers.kernels.copy import copy_matrices
 from containers.kernels.grid import blocks_of
 from containers.kernels.pointers import Matrix, Strided
 
+_FLOATS = {dtype.itemsize: dtype for dtype in KERNEL_DTYPES}  # integers are copied as floats of their width
 _ITEM, _BAND = 8192, 64  # elements, and rows
 
 
@@ -42,8 +43,11 @@ class Copy(Op):
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         return [dy]
 
+    def has_kernel(self, node: Node) -> bool:
+        return node.outputs[0].size > 0 and node.outputs[0].dtype.itemsize in _FLOATS
+
     def emit(self, code: Emitter, x: View, y: View) -> None:
-        emit_copy(code, x, y)
+        emit_copy(code, *(view._replace(dtype=_FLOATS[y.dtype.itemsize]) for view in (x, y)))
 
 
 @dataclass(frozen=True)

@@ -59,12 +59,13 @@ class _Product(Op):
         outer, inner = zip(*((0, 0, *view.strides[:-2])[-2:] for view in (a, b, y)), strict=True)
         panel, slab, shares = PANEL_BYTES // itemsize, min(depth, SLAB), ceil_div(code.shares, math.prod(sizes))
         # A weight's gradient is shared out by rows, as its update is, so that each thread keeps its part of the weight.
-        by_rows = height > 2 * width or self.transpose_a
+        by_rows = height > 2 * width or (self.transpose_a and (height >= width or depth < _ROWS_PER_PACKING))
         row_pieces = min(shares, max(1, height // _ROWS_PER_PACKING)) if by_rows else 1
+        packed_bytes = _PACKED_BYTES * (1 + self.transpose_a)  # a transposed left operand is copied for each block
         across = ceil_div(shares, row_pieces)
         columns = cut(
             width,
-            round_up(max(across, ceil_div(width * slab * itemsize, _PACKED_BYTES)), across),
+            round_up(max(across, ceil_div(width * slab * itemsize, packed_bytes)), across),
             VECTOR_BYTES // itemsize,
         )
         columns = blocks_of(width, max(columns.block, min(panel, width)))

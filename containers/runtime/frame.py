@@ -22,6 +22,9 @@ from containers.runtime.team import Team
 from parallel import Engine, Pool, Shipped, Site, Task
 
 
+_WORTH_A_THREAD = 20_000  # nanoseconds
+
+
 @dataclass
 class Host:
     """What a process offers the programs that run in it."""
@@ -106,7 +109,12 @@ class Frame:
                 self._timed(nodes, self._exchange, nodes[0])
             return isinstance(nodes[0].op, Pause)
         delegated = {node: node.op.graph for node in nodes if isinstance(node.op, Delegate)}
-        local = [functools.partial(self._timed, [node], self._compute, node) for node in nodes if node not in delegated]
+        local = []
+        for node in nodes:
+            if not node.op.can_fail and node.op.cost(node) < _WORTH_A_THREAD:  # all of users' own code can fail
+                self._timed([node], self._compute, node)
+            elif node not in delegated:
+                local.append(functools.partial(self._timed, [node], self._compute, node))
         if delegated or len(local) > 1:
             team.dismiss()
         self._may_be_in_use = len(local) > 1  # by other threads, should Ctrl-C end the wait for them

@@ -17,7 +17,7 @@ from containers.kernels.machine import CACHE_LINE
 
 BYTE = np.dtype(np.uint8)
 _IDLE_ARENAS = 4
-_RECENT_RESULTS, _RECYCLED_BYTES = 8, range(64 << 10, 32 << 20)
+_RECENT_RESULTS, _RECYCLED_BYTES = 8, range(96 << 10, 32 << 20)
 _UNSHARED = (lambda entry: sys.getrefcount(entry[1]))((0, np.empty(0)))  # the count for what only a tuple holds
 
 
