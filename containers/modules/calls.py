@@ -61,6 +61,7 @@ class _Pass(_Forward):
     input_gradients: list[Spec | None]
     parameters: list[Parameter]  # all that it reads
     layout: BlockLayout  # those whose gradients come as one block, after the inputs'
+    is_random: bool
     others: list[tuple[Parameter, bool]]  # the rest that get one, and whether that is sparse
 
 
@@ -114,6 +115,7 @@ def _plan_pass(engine: Engine, module: Component, signature: Signature, training
         [x.spec if gradients.get(x) else None for x in inputs],
         [stored for stored in tracer.stored.values() if isinstance(stored, Parameter)],
         BlockLayout(list(dense)),
+        tracer.random_key in graph.readers(),
         [(parameter, isinstance(gradient, Rows)) for parameter, gradient in others.items()],
     )
 
@@ -174,7 +176,7 @@ def forward(
     results, frame = [host.empty(*spec) for spec in plan.results], Frame(plan.program, host)
     backward = Backward(type(module).__name__, plan, frame)
     with _taking_turns(plan, plans) if plan.buffers else _AT_ONCE:
-        frame.advance([plans.next_key() if training else INFERENCE_KEY, *arrays], results)
+        frame.advance([plans.next_key(training and plan.is_random), *arrays], results)
     return plan.structure.build(results), backward
 
 
@@ -192,9 +194,11 @@ class Backward:
             frame = self._frames.pop()
         except IndexError:
             raise RuntimeError(f"{self._name}: this backward has been called already; run forward again") from None
-        with contextlib.closing(frame):
+        try:
             arrays = [frame.host.empty(*spec) for spec in plan.program.output_specs[len(plan.results) :]]
             frame.advance(upstream, arrays)
+        finally:
+            frame.close()
         gradients = iter(arrays)
         inputs = [spec and next(gradients) for spec in plan.input_gradients]
         with _ACCUMULATING:

@@ -12,7 +12,7 @@ from containers.graph.values import INT64, Value
 from containers.modules.basic import as_floats
 from containers.modules.component import Component
 from containers.modules.layer import user_code
-from containers.modules.plans import INFERENCE_KEY, Plan, Plans, compiled
+from containers.modules.plans import Plan, Plans, compiled
 from containers.modules.tracing import Signature, Tracer, one_array
 from containers.ops.copy import cast
 from containers.ops.custom import Context, CustomLoss
@@ -42,7 +42,7 @@ class Loss(Component):
         signatures = Signature.of(outputs, structure), Signature.of(targets, target_structure)
         plans, engine = Plans.of(self), default_engine()
         plan = plans.get(engine, _plan, self, *signatures, key=signatures)
-        key = plans.next_key() if plan.is_random else INFERENCE_KEY
+        key = plans.next_key(plan.is_random)
         value, *gradients = run(plan.program, plans.host(engine), [key, *outputs, *targets])
         return float(value), lambda: plan.structure.build(gradients)
 

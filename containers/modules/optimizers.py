@@ -100,7 +100,8 @@ class Optimizer(ABC):
         for parameter in plans.parameters if plans.holders else ():
             parameter.require_free("step an optimizer by hand")
         block = common_block(plans.parameters)
-        outside = [p for p in plans.parameters if p.held_gradient is not block]
+        is_whole = block is not None and block.layout.parameters == plans.parameters
+        outside = [] if is_whole else [p for p in plans.parameters if p.held_gradient is not block]
         others = tuple([p for p in outside if p.held_gradient is not None and p.requires_grad])
         gradients = [_arrays_of_gradient(parameter) for parameter in others]
         settings = block and block.layout, others, tuple([len(g[0]) if len(g) == 2 else None for g in gradients])

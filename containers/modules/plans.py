@@ -43,7 +43,7 @@ class Plans:
         self.restart_keys()
         self.lock = threading.RLock()
         self.holders: set[Holder] = set()
-        self.parameters: list[Parameter] = []
+        self.parameters: tuple[Parameter, ...] = ()
 
     @staticmethod
     def of(component: Component) -> "Plans":
@@ -56,7 +56,7 @@ class Plans:
                 plans._cache.clear()
                 state = dict.fromkeys(component.named_state().values())
                 plans.holders = {stored.holder for stored in state if stored.holder}
-                plans.parameters = [stored for stored in state if isinstance(stored, Parameter)]
+                plans.parameters = tuple(stored for stored in state if isinstance(stored, Parameter))
             plans._current_at = now
         return plans
 
@@ -77,8 +77,10 @@ class Plans:
     def restart_keys(self) -> None:
         self._seed, self._passes = current_seed(), itertools.count()
 
-    def next_key(self) -> Array:
-        """Training passes are numbered from the last `manual_seed`."""
+    def next_key(self, is_needed: bool) -> Array:
+        """Training passes that draw random numbers are numbered from the last `manual_seed`."""
+        if not is_needed:
+            return INFERENCE_KEY
         with self.lock:
             if self._seed is not current_seed():
                 self.restart_keys()

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from containers.graph.graph import Call, Emitter
+from containers.graph.graph import Call, Emitter, traffic_cost
 from containers.graph.views import View
 from containers.kernels.convolution import convolve, filter_gradient, spread
 from containers.kernels.filters import Filters, Groups, pack_filters, unpack_filters
 from containers.kernels.finish import Finish
 from containers.kernels.grid import Grid, blocks_of, ceil_div, cut, round_up
-from containers.kernels.machine import BYTES_PER_NANOSECOND, FLOPS_PER_NANOSECOND, VECTOR_BYTES
+from containers.kernels.machine import FLOPS_PER_NANOSECOND, VECTOR_BYTES
 from containers.kernels.matmul import PANEL_VECTORS, STRIP
 from containers.kernels.pointers import Matrix, Strided
 from containers.kernels.transforms import TILE_SIZES, Scheme, scheme_for
@@ -121,7 +121,8 @@ class Problem:
         return packed
 
     def _cost(self, flops: float) -> float:
-        return flops / FLOPS_PER_NANOSECOND + (self.x.size + self.y.size) * self.itemsize / BYTES_PER_NANOSECOND
+        moved = (self.x.size + self.y.size + self.taps * self.weights) * self.itemsize
+        return flops / FLOPS_PER_NANOSECOND + traffic_cost(moved)
 
     def _strips(self, count: int, longest: int) -> tuple[Grid, Grid]:
         """Strips of `count` rows, and blocks of columns where the strips alone are too few to share out."""

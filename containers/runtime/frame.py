@@ -21,7 +21,6 @@ from containers.runtime.stopwatch import Stopwatch
 from containers.runtime.team import Team
 from parallel import Engine, Pool, Shipped, Site, Task
 
-
 _WORTH_A_THREAD = 20_000  # nanoseconds
 
 
