@@ -157,8 +157,7 @@ def _plan(
         else:
             values = Spec((count, *parameter.shape[1:]), parameter.dtype)
             gradients[parameter] = Rows(graph.input(Spec((count,), INT64)), graph.input(values))
-    # The block may be a larger model's. Backwards, so that the next forward pass finds its first weights in cache.
-    trained = tuple(p for p in reversed(own) if p in gradients and p.requires_grad)
+    trained = tuple(p for p in own if p in gradients and p.requires_grad)  # the block may be a larger model's
     optimizer.add_updates(graph, tracer, {parameter: gradients[parameter] for parameter in trained})
     return _StepPlan(compiled(graph, tracer, engine), trained)
 
