@@ -32,7 +32,8 @@ Packed: TypeAlias = tuple[Form, Array]
 
 def pack(array: Array) -> Packed:
     """A contiguous array for the wire, on which a view with gaps or in another order is many times slower."""
-    return Form.of(array), array.ravel("K")
+    form = Form.of(array)
+    return form, array.transpose(np.argsort(form.axes)).ravel()  # not order "K": it differs on broadcast axes
 
 
 def unpack(packed: Packed) -> Array:
