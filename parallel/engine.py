@@ -58,6 +58,10 @@ class Engine(ABC):
         """An array for tasks to write into: in place, if the workers can share it."""
         return np.empty(shape, dtype)
 
+    def room_for_ray_tasks(self) -> Any:
+        """The scheduling strategy under which other Ray tasks find CPUs beside the workers. None if any will do."""
+        return None
+
     @abstractmethod
     def run(self, tasks: Sequence[Task]) -> None:
         """Run the tasks side by side, and wait for all."""

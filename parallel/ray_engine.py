@@ -77,6 +77,9 @@ class Ray(Engine):
             raise RuntimeError(f"{self!r} is closed")
         return {"scheduling_strategy": PlacementGroupSchedulingStrategy(self._reservation, worker)}
 
+    def room_for_ray_tasks(self) -> Any:
+        return self._on_worker(-1)["scheduling_strategy"] if self._cpus >= 1 else None
+
     def run(self, tasks: Sequence[Task]) -> None:
         remote, references = _remote(run_task), []
         for index, task in enumerate(tasks):
