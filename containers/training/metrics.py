@@ -53,7 +53,7 @@ class Accuracy(_Mean):
         super().__init__(name)
         if not isinstance(threshold, numbers.Real) or math.isnan(threshold):
             raise ValueError(f"threshold must be a number, not {threshold!r}")
-        self.threshold = float(threshold)
+        self.threshold: float = float(threshold)
 
     def update(self, output: Any, target: Any) -> None:
         scores, labels = _arrays(self, output, target)
