@@ -28,7 +28,8 @@ from containers.modules.functions import (
 from containers.modules.gradient_check import check_gradients
 from containers.modules.layer import Layer
 from containers.modules.linear import Linear
-from containers.modules.losses import CrossEntropyLoss, Loss, MSELoss
+from containers.modules.loss import Loss
+from containers.modules.losses import BCEWithLogitsLoss, CrossEntropyLoss, HuberLoss, L1Loss, MSELoss, PerMember
 from containers.modules.merges import (
     Add,
     Average,
@@ -44,7 +45,8 @@ from containers.modules.merges import (
 from containers.modules.model import Model
 from containers.modules.module import Module
 from containers.modules.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm
-from containers.modules.optimizers import SGD, Adagrad, Adam, Optimizer
+from containers.modules.optimizer import Optimizer
+from containers.modules.optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
 from containers.modules.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -58,18 +60,25 @@ from containers.modules.pooling import (
 )
 from containers.modules.products import Einsum, MatMul
 from containers.modules.randomness import manual_seed
+from containers.modules.schedules import CosineAnnealingLR, OneCycleLR, StepLR, WarmUp
 from containers.modules.shaping import Flatten, Index, Permute, ReduceMean, ReduceSum, Reshape
 from containers.modules.symbols import Input, constant
-from containers.ops.custom import Context
-from containers.training.metrics import Accuracy
+from containers.ops.user_code import Context
+from containers.training.callbacks import EarlyStopping, TensorBoard
+from containers.training.data import Columns
+from containers.training.history import History
+from containers.training.metrics import AUC, MAE, Accuracy, MeanAbsoluteError, TopKAccuracy
 from containers.training.trainer import Trainer
 
 __all__ = [
+    "AUC",
     "GELU",
+    "MAE",
     "SGD",
     "Accuracy",
     "Adagrad",
     "Adam",
+    "AdamW",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveMaxPool1d",
@@ -78,29 +87,36 @@ __all__ = [
     "Average",
     "AvgPool1d",
     "AvgPool2d",
+    "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2d",
     "Branches",
     "Buffer",
+    "Columns",
     "Concat",
     "Concatenate",
     "Context",
     "Conv1d",
     "Conv2d",
+    "CosineAnnealingLR",
     "CrossEntropyLoss",
     "DepthConcat",
     "Divide",
     "Dot",
     "Dropout",
+    "EarlyStopping",
     "Einsum",
     "Embedding",
     "EmbeddingBag",
     "Flatten",
     "FormatError",
     "GroupNorm",
+    "History",
+    "HuberLoss",
     "Identity",
     "Index",
     "Input",
+    "L1Loss",
     "LabelError",
     "Layer",
     "LayerNorm",
@@ -114,15 +130,19 @@ __all__ = [
     "MaxPool1d",
     "MaxPool2d",
     "Maximum",
+    "MeanAbsoluteError",
     "Minimum",
     "Model",
     "Module",
     "MultiheadAttention",
     "Multiply",
     "Normalize",
+    "OneCycleLR",
     "Optimizer",
     "Parameter",
+    "PerMember",
     "Permute",
+    "RMSprop",
     "ReLU",
     "ReduceMean",
     "ReduceSum",
@@ -134,11 +154,15 @@ __all__ = [
     "Softmax",
     "SparseGradient",
     "Stack",
+    "StepLR",
     "Subtract",
     "Tanh",
+    "TensorBoard",
+    "TopKAccuracy",
     "Towers",
     "Trainer",
     "Upsample",
+    "WarmUp",
     "add",
     "average",
     "check_gradients",

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+from containers.graph.cuts import Cut, RowAxes, Shard
 from containers.graph.errors import LabelError, ShapeError
 from containers.graph.values import KERNEL_DTYPES, Array, DType, Shape, Spec, Value
 from containers.graph.views import Layout, View
@@ -94,6 +95,8 @@ class Op(ABC):
     mutates: ClassVar[tuple[int, ...]] = ()  # leading inputs: state that it changes. Its last input is a token
     can_fail: ClassVar[bool] = False  # on some data; no state changes until all such nodes have passed
     is_barrier: ClassVar[bool] = False  # runs after all nodes listed before it, and before the rest
+    row_input: ClassVar[int | None] = None  # the input whose first axis gives that of every output, row for row
+    reads_table: ClassVar[bool] = False  # its first input is too large to copy to every worker, or to send
 
     @abstractmethod
     def infer(self, *inputs: Any, **_: Any) -> Sequence[Spec]:
@@ -111,6 +114,16 @@ class Op(ABC):
         """Add the kernel calls, given views that have the layouts asked for."""
         code.interpret()
 
+    def cut(self, node: "Node", axes: RowAxes) -> Cut | None:
+        """How workers can share it, given where the batch's rows lie in its inputs. None if it needs them all."""
+        if self.row_input is None or axes[self.row_input] != 0:
+            return None
+        return Cut([0 if index == self.row_input else None for index in range(len(axes))], [0] * len(node.outputs))
+
+    def piece(self, node: "Node", cut: Cut, shard: Shard) -> "Op":
+        """The operation for one shard, where that has other settings."""
+        return self
+
     def layout_for(self, node: "Node", position: int) -> Layout:
         """What it asks of that input."""
         return self.reads[min(position, len(self.reads) - 1)]
@@ -127,6 +140,19 @@ class Op(ABC):
         """Nanoseconds on one core, roughly."""
         moved = sum(value.nbytes for value in (*node.operands, *node.outputs))
         return self.flops(node) / FLOPS_PER_NANOSECOND + traffic_cost(moved)
+
+
+class Free(Op):
+    """An operation that takes no instruction to carry out."""
+
+    def emit(self, code: Emitter, *views: View) -> None:
+        pass
+
+    def has_kernel(self, node: "Node") -> bool:
+        return True
+
+    def cost(self, node: "Node") -> float:
+        return 0
 
 
 @dataclass(eq=False, slots=True)
@@ -158,7 +184,7 @@ class Graph:
 
     inputs: list[Value] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
-    state: dict[int, Value] = field(default_factory=dict)
+    state: dict[Any, Value] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
     origin: Origin = field(default_factory=Origin)  # given to the nodes that are added next
     site: int = 0
@@ -176,6 +202,11 @@ class Graph:
     def add(self, op: Op, *inputs: Value | None) -> Value:
         """Apply `op`, and return its first output."""
         return self.apply(op, *inputs)[0]
+
+    def at(self, site: int) -> "Graph":
+        """Have the next nodes run there."""
+        self.site = site
+        return self
 
     def beside(self, node: Node) -> "Graph":
         """Have the next nodes belong to the same module and site as `node`."""

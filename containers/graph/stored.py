@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from containers.graph.errors import ShapeError
 from containers.graph.gradients import GradientBlock, SparseGradient
+from containers.graph.pieces import Piece
 from containers.graph.values import Array, DType, Shape, Spec
 from containers.kernels.machine import CACHE_LINE
 
@@ -66,8 +67,8 @@ def aligned_copy(array: ArrayLike, spec: Spec) -> Array:
     return copy
 
 
-def _filled(fill: Fill, spec: Spec) -> Array:
-    return aligned_copy(fill(spec.shape), spec)
+def _filled(fill: Fill, spec: Spec, piece: Piece) -> Array:
+    return aligned_copy(piece.of(np.asarray(fill(spec.shape))), piece.spec(spec))
 
 
 _keys = itertools.count()
@@ -113,7 +114,7 @@ class Stored:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return self.spec.nbytes
 
     @property
     def dtype(self) -> DType:
@@ -138,15 +139,15 @@ class Stored:
     def storage(self) -> Array:
         """The memory at home, which lags behind a holder's workers."""
         if self._array is None:
-            self._array = self.source()()
+            self._array = self.source(Piece(self.key, 0))()
         return self._array
 
-    def source(self) -> Callable[[], Array]:
-        """A recipe for a copy of `storage`, which is small for as long as nothing was filled."""
+    def source(self, piece: Piece) -> Callable[[], Array]:
+        """A recipe for a copy of a piece of `storage`, which is small for as long as nothing was filled."""
         if self._array is not None:
-            return functools.partial(aligned_copy, self._array, self.spec)
+            return functools.partial(aligned_copy, piece.of(self._array), piece.spec(self.spec))
         assert self._fill is not None
-        return functools.partial(_filled, self._fill, self.spec)
+        return functools.partial(_filled, self._fill, self.spec, piece)
 
     def latest(self) -> Array:
         if self.holder is not None:

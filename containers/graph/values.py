@@ -11,13 +11,17 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]  # while a model is being built, a `Size` may stand in for an int
 Axes: TypeAlias = tuple[str | None, ...]  # their names
 
-INT64 = np.dtype(np.int64)
+INT64, FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
 KERNEL_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 class Spec(NamedTuple):
     shape: Shape
     dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 TOKEN = Spec((0,), np.dtype(np.uint8))  # carries no data, only the fact that its producer has run

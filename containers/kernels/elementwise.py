@@ -73,19 +73,21 @@ def dropout(
     x: Planes,
     rows: Grid,
     columns: Grid,
-    numbering: tuple[int, int, int],
+    numbering: tuple[int, ...],
     key: Pointer,
     salt: int,
     threshold: int,
     scale: float,
 ) -> None:
-    """Zero the elements whose bits fall below `threshold`. `numbering` gives each its position in C order."""
+    """Zero the elements whose bits fall below `threshold`. `numbering` has the first one's position in the batch,
+    and the steps from there.
+    """
     stream = np.uint64(key[0] ^ salt)
     for item in range(work.start, work.stop):
         plane, top, height, left, width = _locate(item, rows, columns)
         for row in range(top, top + height):
             to, source = _row(y, plane, row, left), _row(x, plane, row, left)
-            first = plane * numbering[0] + row * numbering[1] + left * numbering[2]
+            first = numbering[0] + plane * numbering[1] + row * numbering[2] + left * numbering[3]
             for column in range(width):
-                bits = random_bits(stream, np.uint64(first + column * numbering[2]))
+                bits = random_bits(stream, np.uint64(first + column * numbering[3]))
                 to[column] = source[column * x.column_step] * (scale if bits >= np.uint64(threshold) else 0.0)

@@ -2,7 +2,7 @@
 
 import math
 
-from containers.kernels.blocks import Block, magnitude, where
+from containers.kernels.blocks import Block, magnitude, sqrt, where
 from containers.kernels.finish import gated, relu
 from containers.kernels.functions import exp, exp_parts, normal_tail
 from containers.kernels.staging import helper
@@ -143,3 +143,22 @@ def scale_sum(a: Block, b: Block, factor: Block) -> Block:
 @helper
 def add_product(a: Block, b: Block, addend: Block) -> Block:
     return a * b + addend
+
+
+@helper
+def blend(a: Block, b: Block, part: Block) -> Block:
+    return a + (b - a) * part
+
+
+@helper
+def portion(a: Block, b: Block, _: Block) -> Block:
+    return where(a + b > 0, a / (a + b), 0)
+
+
+CLIP_EPSILON = 1e-6  # PyTorch's
+
+
+@helper
+def clip_factor(square: Block, limit: Block, _: Block) -> Block:
+    factor = limit / (sqrt(square) + CLIP_EPSILON)
+    return where(factor < 1, factor, 1)

@@ -1,4 +1,4 @@
-"""exp and erfc on vectors, to the last bit or two of either precision."""
+"""exp, log1p and erfc on vectors, to the last bit or two of either precision."""
 
 import math
 
@@ -44,6 +44,16 @@ def exp(x: Block) -> Block:
     """For x <= 0."""
     power, fraction = exp_parts(x)
     return power + power * fraction
+
+
+_ATANH_SERIES = Static(tuple(tuple(2 / (2 * n + 1) for n in range(terms)) for terms in (8, 17)))
+
+
+@helper
+def log1p(x: Block) -> Block:
+    """For 0 <= x <= 1, as twice the inverse hyperbolic tangent of x / (2 + x)."""
+    ratio = x / (2 + x)
+    return _polynomial(_ATANH_SERIES, ratio * ratio) * ratio
 
 
 _TAIL_END = 8.5  # standard deviations; beyond this the tail is below the precision of float64

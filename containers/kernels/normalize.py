@@ -20,6 +20,7 @@ from containers.kernels.sums import BAND, add_to, clear
 MEAN, SCALE, SHIFT, INVERSE_DEVIATION, TABLE_ROWS = range(5)
 # The rows that each share of a batch contributes to its moments.
 PIVOT, SUM, SQUARES, MOMENT_ROWS = range(4)
+Moments = tuple[float, float, float]  # a count, a mean and a sum of squared deviations, in double precision
 
 
 class Normalizer(NamedTuple):
@@ -63,13 +64,18 @@ def sum_moments(x: Matrix, top: int, bottom: int, channels: int, share: Matrix) 
 
 
 @helper
-def combine_moments(moments: tuple[float, float, float], share: Matrix, count: int) -> tuple[float, float, float]:
-    """Add the first column of a share to a count, mean and sum of squared deviations, in double precision."""
+def _pooled(moments: Moments, count: int, mean: float, deviations: float) -> Moments:
     seen, centre, spread = moments
+    gap, part = mean - centre, count / (seen + count)
+    return seen + count, centre + gap * part, spread + deviations + gap * gap * seen * part
+
+
+@helper
+def combine_moments(moments: Moments, share: Matrix, count: int) -> Moments:
+    """Add the first column of a share."""
     offset = element(share, SUM, 0)[0] / float(count)
-    gap, own = element(share, PIVOT, 0)[0] + offset - centre, element(share, SQUARES, 0)[0] - offset * offset * count
-    part = count / (seen + count)
-    return seen + count, centre + gap * part, spread + (0.0 if own < 0 else own) + gap * gap * seen * part
+    own = element(share, SQUARES, 0)[0] - offset * offset * count
+    return _pooled(moments, count, element(share, PIVOT, 0)[0] + offset, 0.0 if own < 0 else own)
 
 
 @kernel
@@ -87,6 +93,17 @@ def merge_moments(work: Work, shares: Matrix, rows: Grid, mean: Pointer, varianc
         moments = (0.0, 0.0, 0.0)
         for index in range(rows.blocks):
             moments = combine_moments(moments, at(shares, index * MOMENT_ROWS, channel), block_of(rows, index)[1])
+        mean[channel], variance[channel] = moments[1], moments[2] / moments[0]
+
+
+@kernel
+def merge_shards(work: Work, shards: Matrix, rows: Pointer, count: int, mean: Pointer, variance: Pointer) -> None:
+    """`shards` has a row of means and one of variances for each. An item is a channel."""
+    for channel in range(work.start, work.stop):
+        moments = (0.0, 0.0, 0.0)
+        for index in range(count):
+            own = at(shards, 2 * index, channel).data
+            moments = _pooled(moments, rows[index], own[0], own[shards.pitch] * float(rows[index]))
         mean[channel], variance[channel] = moments[1], moments[2] / moments[0]
 
 

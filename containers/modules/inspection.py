@@ -11,7 +11,8 @@ from containers.graph.sizes import Size
 from containers.graph.structures import flatten
 from containers.graph.values import Value
 from containers.modules.module import Module
-from containers.modules.optimizers import Adam, Optimizer
+from containers.modules.optimizer import Optimizer
+from containers.modules.optimizers import Adam
 from containers.modules.symbols import Input, Symbol
 from containers.modules.tracing import Tracer
 from containers.passes.commit import commit_last
@@ -117,7 +118,7 @@ def _bytes(module: Module, symbols: Any, rows: int, optimizer: Optimizer | None)
         trained = {parameter: gradient for parameter, gradient in zip(parameters, gradients, strict=True) if gradient}
         stand_in = optimizer.without_state()
         stand_in.add_updates(graph, tracer, trained)
-        slots = sum(slot.nbytes for parameter in trained for slot in stand_in.slots(parameter))
+        slots = sum(slot.nbytes for parameter in trained for slot in stand_in.slots(parameter) if slot)
     program = Program(commit_last(graph), defaultdict(lambda: np.empty(0)), default_engine().pool.threads)
     activations, gradients_alive = program.peak_bytes()
     return {

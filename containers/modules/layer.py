@@ -15,7 +15,8 @@ from containers.modules.module import Module
 from containers.modules.plans import INFERENCE_KEY
 from containers.modules.tracing import Tracer
 from containers.ops.copy import Assign
-from containers.ops.custom import Context, Custom, UserCode
+from containers.ops.custom import Custom
+from containers.ops.user_code import Context, UserCode
 
 _PROBED_SIZE = 16
 

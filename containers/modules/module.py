@@ -25,7 +25,7 @@ from parallel import Engine
 
 if TYPE_CHECKING:
     from containers.modules.model import Model
-    from containers.modules.optimizers import Optimizer
+    from containers.modules.optimizer import Optimizer
 
 
 class KeyMismatch(NamedTuple):

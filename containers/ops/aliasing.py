@@ -8,29 +8,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from containers.graph.cuts import Cut, RowAxes, Shard, first_axis
 from containers.graph.errors import ShapeError
-from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
+from containers.graph.graph import Free, Gradients, Graph, Node, Op
 from containers.graph.sizes import differ, most_known
 from containers.graph.values import Array, Shape, Spec, Value, resized
 from containers.graph.views import Layout, View
 from containers.ops.constant import Constant
 
 
-class Alias(Op):
+class Window(Free):
+    """Its outputs are views of its first input."""
+
     writes = (Layout.ALIKE,)
-
-    def emit(self, code: Emitter, *views: View) -> None:
-        pass
-
-    def has_kernel(self, node: Node) -> bool:
-        return True
-
-    def cost(self, node: Node) -> float:
-        return 0
-
-
-class Window(Alias):
-    """Its outputs are views of its one input."""
 
     @abstractmethod
     def look(self, x: View) -> Sequence[View] | None:
@@ -47,11 +37,13 @@ def _narrowed(whole: View, axis: int, sizes: Sequence[int]) -> list[View]:
 
 
 @dataclass(frozen=True)
-class Join(Alias):
+class Join(Free):
     """Concatenation. The result is allocated once, and each input is computed straight into its slice."""
 
     axis: int
     labels: Sequence[str] = field(default=(), compare=False)  # what to call the inputs in an error
+
+    writes = (Layout.ALIKE,)
 
     def infer(self, *parts: Value) -> list[Spec]:
         first = parts[0]
@@ -69,6 +61,9 @@ class Join(Alias):
 
     def compute(self, *parts: Array) -> list[Array]:
         return [np.concatenate(parts, self.axis)]
+
+    def cut(self, node: Node, axes: RowAxes) -> Cut | None:
+        return None if (axis := first_axis(axes)) == self.axis else Cut([axis] * len(axes), [axis])
 
     def slices(self, result: View, parts: Sequence[Value]) -> list[View]:
         return _narrowed(result, self.axis, [part.shape[self.axis] for part in parts])
@@ -90,6 +85,9 @@ class Split(Window):
 
     def look(self, x: View) -> list[View]:
         return _narrowed(x, self.axis, self.sizes)
+
+    def cut(self, node: Node, axes: RowAxes) -> Cut | None:
+        return None if (axis := first_axis(axes)) == self.axis else Cut(axes, [axis] * len(self.sizes))
 
     def gradient(self, graph: Graph, node: Node, *upstream: Value | None) -> Gradients:
         parts = [dy or graph.add(Constant(np.zeros(*y.spec))) for dy, y in zip(upstream, node.outputs, strict=True)]
@@ -115,6 +113,14 @@ class Reshape(Window):
     def look_back(self, y: View, x: Value) -> View | None:
         return y.reshape(x.shape)
 
+    def cut(self, node: Node, axes: RowAxes) -> Cut | None:
+        outer = math.prod(node.operands[0].shape[: first_axis(axes)])
+        starts = [axis for axis in range(len(self.shape)) if math.prod(self.shape[:axis]) == outer]
+        return Cut(axes, starts[-1:]) if starts else None
+
+    def piece(self, node: Node, cut: Cut, shard: Shard) -> Op:
+        return Reshape(shard.shape(self.shape, cut.outputs[0]))
+
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         return [graph.add(Reshape(node.operands[0].shape), dy)]
 
@@ -139,8 +145,25 @@ class Permute(Window):
     def look_back(self, y: View, x: Value) -> View:
         return y.permute(self.inverse)
 
+    def cut(self, node: Node, axes: RowAxes) -> Cut:
+        return Cut(axes, [self.axes.index(first_axis(axes))])
+
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         return [graph.add(Permute(self.inverse), dy)]
+
+
+@dataclass(frozen=True)
+class Changed(Window):
+    """State as it is once the node that gave a token has changed it."""
+
+    def infer(self, state: Value, token: Value) -> list[Spec]:
+        return [state.spec]
+
+    def compute(self, state: Array, token: Array) -> list[Array]:
+        return [state]
+
+    def look(self, x: View) -> list[View]:
+        return [x]
 
 
 def reshaped(graph: Graph, x: Value, shape: Shape) -> Value:

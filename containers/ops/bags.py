@@ -36,7 +36,7 @@ class PoolBags(Op):
 
     reads = (Layout.DENSE,)
     writes = (Layout.CHANNELS,)
-    can_fail = True
+    can_fail = reads_table = True
 
     def infer(self, table: Value, ids: Value, offsets: Value) -> list[Spec]:
         return [Spec((offsets.size, table.shape[1]), table.dtype)] * 2

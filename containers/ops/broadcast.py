@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from containers.graph.cuts import SUMMED, Cut, RowAxes, Shard, first_axis
 from containers.graph.graph import Emitter, Gradients, Graph, Node, Op, traffic_cost
 from containers.graph.values import Array, Shape, Spec, Value
 from containers.graph.views import Layout, View, coalesce
@@ -32,6 +33,12 @@ class Expand(Window):
     def look(self, x: View) -> list[View]:
         strides = [stride * (size > 1) for size, stride in zip(x.shape, x.strides, strict=True)]
         return [x._replace(shape=self.shape, strides=tuple(strides or [0] * len(self.shape)))]
+
+    def cut(self, node: Node, axes: RowAxes) -> Cut:
+        return Cut(axes, [first_axis(axes)])
+
+    def piece(self, node: Node, cut: Cut, shard: Shard) -> Op:
+        return Expand(shard.shape(self.shape, cut.outputs[0]))
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         (x,) = node.operands
@@ -64,6 +71,9 @@ class Sum(Op):
 
     def compute(self, x: Array) -> list[Array]:
         return [x.sum(self.axes, keepdims=True)]
+
+    def cut(self, node: Node, axes: RowAxes) -> Cut:
+        return Cut(axes, [SUMMED if (axis := first_axis(axes)) in self.axes else axis])
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         return [expanded(graph, dy, node.operands[0].shape)]

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from containers.graph.graph import Emitter, Node, Op
+from containers.graph.graph import Free, Node, Op
 from containers.graph.values import TOKEN, Array, Spec, Value
-from containers.graph.views import View
 
 
 @dataclass(frozen=True)
-class After(Op):
+class After(Free):
     """A token that exists once all inputs do."""
 
     def infer(self, *inputs: Value) -> list[Spec]:
@@ -18,15 +17,6 @@ class After(Op):
 
     def compute(self, *inputs: Array) -> list[Array]:
         return [np.empty(*TOKEN)]
-
-    def emit(self, code: Emitter, *views: View) -> None:
-        pass
-
-    def has_kernel(self, node: Node) -> bool:
-        return True
-
-    def cost(self, node: Node) -> float:
-        return 0
 
 
 @dataclass(frozen=True)

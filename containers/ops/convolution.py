@@ -75,6 +75,7 @@ class Convolve(Finishing):
 
     reads = (Layout.CHANNELS, Layout.CHANNELS, Layout.DENSE, Layout.CHANNELS)
     writes = (Layout.CHANNELS,)
+    row_input = 0
 
     def infer(self, x: Value, table: Value | None, weight: Value, *finish: Value | None) -> list[Spec]:
         channels = weight.shape[1] * self.geometry.groups

@@ -53,7 +53,7 @@ class Tiles(NamedTuple):
 
 
 @dataclass
-class Problem:
+class Convolution:
     """A convolution from `x`, read as `source`, to `y`."""
 
     code: Emitter
@@ -64,6 +64,11 @@ class Problem:
     across: Sweep
     own_groups: int
 
+    def __post_init__(self) -> None:
+        """Work out the blocking."""
+
+
+class Problem(Convolution):
     def __post_init__(self) -> None:
         self.itemsize, self.taps = self.x.dtype.itemsize, self.down.size * self.across.size
         self.lanes = VECTOR_BYTES // self.itemsize

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from containers.graph.cuts import Cut, RowAxes, first_axis
 from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
 from containers.graph.values import KERNEL_DTYPES, Array, DType, Spec, Value
 from containers.graph.views import Layout, View, coalesce
@@ -30,8 +31,15 @@ def emit_copy(code: Emitter, x: View, y: View) -> None:
     code.call(binding, outer * inner * down.blocks * across.blocks)
 
 
+class Pointwise(Op):
+    """Each element of its output depends on that element of its inputs alone."""
+
+    def cut(self, node: Node, axes: RowAxes) -> Cut:
+        return Cut([axis := first_axis(axes)] * len(axes), [axis])
+
+
 @dataclass(frozen=True)
-class Copy(Op):
+class Copy(Pointwise):
     writes = (Layout.ALIKE,)
 
     def infer(self, x: Value) -> list[Spec]:
@@ -51,7 +59,7 @@ class Copy(Op):
 
 
 @dataclass(frozen=True)
-class Cast(Op):
+class Cast(Pointwise):
     dtype: DType
 
     writes = (Layout.ALIKE,)
@@ -81,3 +89,8 @@ class Assign(Op):
     def compute(self, state: Array, new: Array, token: Array) -> list[Array]:
         state[...] = new
         return []
+
+    def emit(self, code: Emitter, state: View, new: View, token: View) -> None:
+        if new.dtype != state.dtype or state.dtype not in KERNEL_DTYPES:
+            return code.interpret()
+        return emit_copy(code, new, state)

@@ -1,91 +1,23 @@
 """Users' own Python in a graph."""
 
-import copy
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from containers.graph.errors import ShapeError
+from containers.graph.cuts import SUMMED, Cut, RowAxes, Shard
 from containers.graph.graph import Gradients, Graph, Node, Op
-from containers.graph.stored import Buffer, Parameter
 from containers.graph.structures import LEAF, Structure
-from containers.graph.values import OPAQUE, Array, Shape, Spec, Value
+from containers.graph.values import FLOAT64, OPAQUE, Array, Spec, Value
 from containers.graph.views import Layout
 from containers.ops.broadcast import filled
-from containers.ops.dropout import salt_of, uniform
+from containers.ops.losses import inverse
+from containers.ops.user_code import UserCode, checked
 
 
-class Context:
-    """What a user's `compute` may ask about the pass that it is part of."""
-
-    def __init__(self, training: bool, key: Array, salt: int, parameters: Sequence[Parameter]) -> None:
-        self.training = training
-        self._key, self._salt, self._draws = key.copy(), salt, 0
-        self.gradients: dict[Parameter, Array | None] = dict.fromkeys(parameters)
-
-    def random(self, shape: int | Shape) -> Array:
-        """Uniform numbers in [0, 1), the same on every engine. Each call draws new ones."""
-        self._draws += 1
-        return uniform(self._key, salt_of(f"{self._salt}.{self._draws}"), np.broadcast_shapes(shape))
-
-    def add_grad(self, parameter: Parameter, gradient: ArrayLike) -> None:
-        """Add to the gradient of one of the layer's parameters."""
-        if not isinstance(parameter, Parameter) or parameter not in self.gradients:
-            raise ValueError("add_grad takes a Parameter that is an attribute of this layer")
-        if np.shape(gradient) != parameter.shape:
-            raise ShapeError(f"add_grad got shape {np.shape(gradient)} for a parameter of shape {parameter.shape}")
-        total = self.gradients[parameter]
-        self.gradients[parameter] = np.array(gradient) if total is None else total + gradient
-
-
-class UserCode(NamedTuple):
-    """A user's layer without its arrays, so that it is small to send and runs on whatever weights it is given."""
-
-    layer: Any
-    parameters: tuple[str, ...]
-    buffers: tuple[str, ...]
-    arguments: Structure  # of the tuple that `compute` takes before the context
-    training: bool
-    salt: int
-
-    def run(self, key: Array, *arrays: Array) -> tuple[Any, "Residual", list[Array]]:
-        """Call `compute` on a copy of the layer. Returns its result, the way back, and the buffers as it left them."""
-        layer, rest = copy.copy(self.layer), iter(arrays)
-        parameters = {name: Parameter.around(next(rest)) for name in self.parameters}
-        buffers = {name: Buffer.around(next(rest).copy()) for name in self.buffers}
-        vars(layer).update(parameters, **buffers)
-        context = Context(self.training, key, self.salt, list(parameters.values()))
-        returned = layer.compute(*self.arguments.build(rest), context)
-        if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
-            raise TypeError("compute must return a pair: its result, and a function for the backward pass")
-        for name, buffer in buffers.items():
-            if getattr(layer, name) is not buffer:
-                raise TypeError(f"compute replaced the buffer '{name}'; assign to self.{name}.data instead")
-        return returned[0], Residual(returned[1], context), [buffer.data for buffer in buffers.values()]
-
-
-@dataclass
-class Residual:
-    backward: Callable[..., Any]
-    context: Context
-
-
-def checked(data: Any, structure: Structure, specs: Sequence[Spec | None], name: str) -> list[Any]:
-    """The leaves of what user code returned, held to the specs that the program was planned with."""
-    arrays = []
-    for leaf, spec in zip(structure.leaves_of(data, name), specs, strict=True):
-        array = None if spec is None else np.asarray(leaf)
-        if spec is not None and array is not None:
-            if leaf is None or array.shape != spec.shape:
-                found = "is None" if leaf is None else f"has shape {array.shape}"
-                raise ShapeError(f"{name} {found}, where shape {spec.shape} is needed")
-            if not np.can_cast(array.dtype, spec.dtype, "same_kind"):
-                raise TypeError(f"{name} has dtype {array.dtype}, where {spec.dtype} is needed")
-        arrays.append(array)
-    return arrays
+def _narrowed(specs: Sequence[Spec], shard: Shard) -> tuple[Spec, ...]:
+    return tuple(Spec(shard.shape(shape, 0), dtype) for shape, dtype in specs)
 
 
 class _Interpreted(Op):
@@ -115,6 +47,21 @@ class Custom(_Interpreted):
     def compute(self, *inputs: Array) -> list[Any]:
         result, residual, buffers = self.code.run(*inputs)
         return [np.array(residual), *buffers, *checked(result, self.structure, self.specs, "the result of compute")]
+
+    def cut(self, node: Node, axes: RowAxes) -> Cut | None:
+        """One with buffers stays whole, since what its shards wrote there could not be merged."""
+        rows = {value.shape[:1] for value in (*node.operands[self.data_start :], *node.outputs[1:])}
+        if (
+            self.code.layer.samplewise
+            and not self.code.buffers
+            and set(axes[self.data_start :]) == {0}
+            and len(rows) == 1
+        ):
+            return Cut(axes, [SUMMED, *[0] * len(self.specs)])
+        return None
+
+    def piece(self, node: Node, cut: Cut, shard: Shard) -> Op:
+        return replace(self, code=replace(self.code, shard=shard), specs=_narrowed(self.specs, shard))
 
     def gradient(self, graph: Graph, node: Node, *upstream: Value | None) -> Gradients:
         results = zip(upstream[-len(self.specs) :], self.specs, strict=True)
@@ -154,18 +101,45 @@ class CustomGradient(_Interpreted):
 
 @dataclass(frozen=True, eq=False)
 class CustomLoss(_Interpreted):
-    """Outputs: the loss, then its gradient for each of the model's outputs."""
+    """Inputs: the rows' weights, the total, the random key, buffers, data. Outputs: the loss, then its gradients."""
 
     code: UserCode
     outputs: tuple[Spec, ...]
 
-    def infer(self, *inputs: Value) -> list[Spec]:
-        return [Spec((), np.dtype(np.float64)), *self.outputs]
+    def infer(self, *inputs: Value | None) -> list[Spec]:
+        return [Spec((), FLOAT64), *self.outputs]
 
-    def compute(self, *inputs: Array) -> list[Array]:
-        value, residual, _ = self.code.run(*inputs)
-        loss = checked(value, LEAF, [Spec((), np.dtype(np.float64))], "the loss")
-        return [*loss, *checked(residual.backward(), self.code.arguments.parts[0], self.outputs, "the loss's gradient")]
+    def compute(self, weights: Array | None, total: Array, *inputs: Array) -> list[Array]:
+        if weights is None:
+            results = self._run(self.code, self.outputs, inputs)
+            return [x * (len(results[1]) * inverse(total)) for x in results] if self.code.shard else results
+        # It gives only a mean, so a weighted one takes a call for each row.
+        (first, _, rows), start = self.code.shard or (0, 0, len(weights)), 1 + len(self.code.buffers)
+        loss, *slopes = [np.zeros(*spec) for spec in self.infer()]
+        specs = _narrowed(self.outputs, Shard(0, 1, max(len(weights), 1)))
+        for row in np.flatnonzero(weights).tolist():
+            code = replace(self.code, shard=Shard(first + row, first + row + 1, rows))
+            own, *own_slopes = self._run(code, specs, [*inputs[:start], *(x[row : row + 1] for x in inputs[start:])])
+            loss += own * (part := weights[row] * inverse(total))
+            for slope, own_slope in zip(slopes, own_slopes, strict=True):
+                slope[row : row + 1] = own_slope * part
+        return [loss, *slopes]
+
+    @staticmethod
+    def _run(code: UserCode, specs: Sequence[Spec], inputs: Sequence[Array]) -> list[Array]:
+        value, residual, _ = code.run(*inputs)
+        loss = checked(value, LEAF, [Spec((), FLOAT64)], "the loss")
+        return [*loss, *checked(residual.backward(), code.arguments.parts[0], specs, "the loss's gradient")]
+
+    def cut(self, node: Node, axes: RowAxes) -> Cut | None:
+        start = 3 + len(self.code.buffers)
+        rows = {value.shape[:1] for value in node.inputs[start:] if value}
+        if self.code.layer.samplewise and set(axes[start:]) == {0} and len(rows) == 1:
+            return Cut([0, *axes[1:]], [SUMMED, *[0] * len(self.outputs)])
+        return None
+
+    def piece(self, node: Node, cut: Cut, shard: Shard) -> Op:
+        return CustomLoss(replace(self.code, shard=shard), _narrowed(self.outputs, shard))
 
 
 def user_layers(graph: Graph) -> list[object]:

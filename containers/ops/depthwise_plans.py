@@ -1,8 +1,5 @@
 """Running a convolution that has one filter per channel."""
 
-from dataclasses import dataclass
-
-from containers.graph.graph import Emitter
 from containers.graph.views import View
 from containers.kernels.copy import copy_matrices
 from containers.kernels.depthwise import depthwise, depthwise_filter_gradient, depthwise_spread, extent
@@ -11,26 +8,15 @@ from containers.kernels.finish import Finish
 from containers.kernels.grid import Grid, ceil_div, cut, round_up
 from containers.kernels.machine import VECTOR_BYTES
 from containers.kernels.pointers import Matrix, Strided
-from containers.kernels.windows import Images, Sweep
-from containers.ops.convolution_plans import images_of
+from containers.ops.convolution_plans import Convolution, images_of
 from containers.ops.sums import sum_shares
 
 _BAND_BYTES = 128 << 10
 
 
-@dataclass
-class Depthwise:
-    """The same questions as a `Problem`, with other answers."""
-
-    code: Emitter
-    source: Images
-    x: View
-    y: View
-    down: Sweep
-    across: Sweep
-    channels: int
-
+class Depthwise(Convolution):
     def __post_init__(self) -> None:
+        self.channels = self.own_groups
         self.taps = self.down.size * self.across.size
         self.pitch = round_up(self.channels, VECTOR_BYTES // self.x.dtype.itemsize)
 

@@ -2,22 +2,25 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
+from containers.graph.graph import Emitter, Gradients, Graph, Node
 from containers.graph.sizes import most_known
 from containers.graph.values import Array, Spec, Value
 from containers.graph.views import Layout, View
 from containers.kernels import formulas
 from containers.kernels.elementwise import Formula
 from containers.ops.broadcast import filled_like
+from containers.ops.copy import Pointwise
 from containers.ops.walk import emit_formula
 
+_CHAIN = 8
 
-class Elementwise(Op):
+
+class Elementwise(Pointwise):
     """Up to three inputs, a kernel formula, and the same in NumPy."""
 
     reads = writes = (Layout.ALIKE,)
@@ -96,6 +99,25 @@ class ScaleSum(Elementwise):
 class AddProduct(Elementwise):
     formula, reuses = formulas.add_product, (2, 0)
     definition = staticmethod(lambda a, b, addend: a * b + addend)
+
+
+class Blend(Elementwise):
+    formula = formulas.blend
+    definition = staticmethod(lambda a, b, part: a + (b - a) * part)
+
+
+class Portion(Elementwise):
+    """The first's part of the sum of both, or 0 of nothing."""
+
+    formula = formulas.portion
+    definition = staticmethod(lambda a, b: np.where(a + b > 0, a / (a + b), 0))
+
+
+class ClipFactor(Elementwise):
+    """What scales a vector of that squared norm down to a limit."""
+
+    formula = formulas.clip_factor
+    definition = staticmethod(lambda square, limit: np.minimum(limit / (np.sqrt(square) + formulas.CLIP_EPSILON), 1))
 
 
 class _Extremum(Elementwise):
@@ -230,3 +252,14 @@ class TanhGeluGradient(Elementwise):
 class TanhGelu(_Activation):
     formula, slope, slope_reads_output, flops_per_element = formulas.tanh_gelu, TanhGeluGradient, False, 70
     definition = staticmethod(lambda x: x * _gelu_gate(x))
+
+
+def scaled(graph: Graph, x: Value, factor: float) -> Value:
+    return x if factor == 1 else graph.add(Multiply(), x, filled_like(graph, x, factor))
+
+
+def summed(graph: Graph, terms: Sequence[Value]) -> Value:
+    """In their order. A long sum becomes a tree, so that threads can share it."""
+    while len(terms) > _CHAIN:
+        terms = [summed(graph, terms[start : start + _CHAIN]) for start in range(0, len(terms), _CHAIN)]
+    return functools.reduce(functools.partial(graph.add, Add()), terms)

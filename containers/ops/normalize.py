@@ -37,6 +37,7 @@ class Moments(Op):
 
     reads = (Layout.CHANNELS,)
     writes = (Layout.DENSE,)
+    row_input = 0
 
     def infer(self, x: Value) -> list[Spec]:
         return [Spec(x.shape[1:2], x.dtype)] * 2
@@ -52,6 +53,34 @@ class Moments(Op):
         code.call(kernels.moment_shares(x.matrix, shares, rows, channels), rows.blocks)
         merge = kernels.merge_moments(shares, rows, mean.pointer, variance.pointer)
         code.call(merge, channels, cost=channels * rows.blocks * _NANOSECONDS_PER_CHANNEL)
+
+
+@dataclass(frozen=True)
+class MergeMoments(Op):
+    """The moments of a batch, from the mean and the variance of each of its shards, joined in that order."""
+
+    rows: tuple[int, ...]
+
+    reads = writes = (Layout.DENSE,)
+
+    def infer(self, moments: Value) -> list[Spec]:
+        return [Spec((moments.size // (2 * len(self.rows)),), moments.dtype)] * 2
+
+    def compute(self, moments: Array) -> list[Array]:
+        means, variances = moments.reshape(len(self.rows), 2, -1).astype(np.float64).swapaxes(0, 1)
+        mean = np.average(means, 0, self.rows)
+        return [mean, np.average(variances + (means - mean) ** 2, 0, self.rows)]
+
+    def emit(self, code: Emitter, moments: View, mean: View, variance: View) -> None:
+        shards, rows = Matrix(moments.pointer, mean.size), code.constant(np.array(self.rows)).pointer
+        code.call(kernels.merge_shards(shards, rows, len(self.rows), mean.pointer, variance.pointer), mean.size)
+
+
+@dataclass(frozen=True, eq=False)
+class WholeBatch:
+    """What the shards of one synchronised batch norm have in common."""
+
+    count: int  # values per channel
 
 
 @dataclass(frozen=True)
@@ -82,9 +111,11 @@ class Normalize(Op):
 
     own_statistics: bool  # whether the table came from the moments of this very input
     relu: bool = False
+    shard_of: WholeBatch | None = None  # if the input is only a part of what the moments are of
 
     reads = writes = (Layout.CHANNELS,)
     reuses = (0,)
+    row_input = 0
 
     def infer(self, x: Value, *others: Value | None) -> list[Spec]:
         return [x.spec]
@@ -95,7 +126,8 @@ class Normalize(Op):
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         x, table = node.inputs[:2]
         sums = graph.add(NormalizeSums(self.relu), dy, x, table)
-        dx = graph.add(NormalizeGradient(self.relu), dy, x, table, sums if self.own_statistics else None, *UNFINISHED)
+        op = NormalizeGradient(self.relu, self.shard_of)
+        dx = graph.add(op, dy, x, table, sums if self.own_statistics else None, *UNFINISHED)
         return [dx, None, *graph.apply(Split(0, (dy.shape[1],) * 2), sums)]
 
     def emit(self, code: Emitter, x: View, table: View, weight: View, bias: View, y: View) -> None:
@@ -147,6 +179,7 @@ class NormalizeSums(Op):
 @dataclass(frozen=True)
 class NormalizeGradient(Finishing):
     rectified: bool
+    shard_of: WholeBatch | None  # then the sums must be those of all shards
 
     reads = writes = (Layout.CHANNELS,)
     reuses = (ADDEND, 0)
@@ -154,10 +187,13 @@ class NormalizeGradient(Finishing):
     def infer(self, dy: Value, *others: Value | None) -> list[Spec]:
         return [dy.spec]
 
+    def _count(self, x: Array | View) -> int:
+        return self.shard_of.count if self.shard_of else x.size // x.shape[1]
+
     def compute(self, dy: Array, x: Array, table: Array, sums: Array | None, *finish: Any) -> list[Array]:
         slope, standard = _slope_and_standard(dy, x, table, self.rectified)
         if sums is not None and x.size:
-            tilt, level = (per_channel(half, x.ndim) / (x.size // x.shape[1]) for half in np.split(sums, 2))
+            tilt, level = (per_channel(half, x.ndim) / self._count(x) for half in np.split(sums, 2))
             slope = slope - level - standard * tilt
         return self.finished(slope * per_channel(table[kernels.SCALE], x.ndim), *finish)
 
@@ -165,7 +201,7 @@ class NormalizeGradient(Finishing):
         (*finish, dx), applied = rest, normalizer(table, self.rectified, x.dtype)
         totals, ending = pointer_of(sums, x.dtype), self.finish(x.dtype, *finish)
         code.call(
-            kernels.input_gradient(dy.matrix, x.matrix, applied, totals, dx.matrix, x.rows, x.shape[1], ending),
+            kernels.input_gradient(dy.matrix, x.matrix, applied, totals, dx.matrix, self._count(x), x.shape[1], ending),
             x.rows,
             scratch=2 * x.shape[1] * x.dtype.itemsize,
         )

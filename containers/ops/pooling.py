@@ -79,6 +79,7 @@ class MaxPool(Op):
     axes: tuple[Windows, ...]
 
     reads = writes = (Layout.CHANNELS,)
+    row_input = 0
 
     def infer(self, x: Value) -> list[Spec]:
         return [Spec(_pooled(self.axes, x), x.dtype), Spec(_pooled(self.axes, x), _winner_dtype(self.axes))]
@@ -107,6 +108,7 @@ class AveragePool(Op):
     axes: tuple[Windows, ...]
 
     reads = writes = (Layout.CHANNELS,)
+    row_input = 0
 
     def infer(self, x: Value) -> list[Spec]:
         return [Spec(_pooled(self.axes, x), x.dtype)]

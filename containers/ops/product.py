@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from containers.graph.cuts import Cut, RowAxes
 from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
 from containers.graph.values import Array, Spec, Value
 from containers.graph.views import Layout, View
@@ -43,6 +44,17 @@ class _Product(Op):
 
     def multiplied(self, a: Array, b: Array) -> Array:
         return np.asarray((a.mT if self.transpose_a else a) @ (b.mT if self.transpose_b else b))
+
+    def cut(self, node: Node, axes: RowAxes) -> Cut | None:
+        (left, right), rank, absent = axes[:2], node.outputs[0].rank, [None] * (len(axes) - 2)
+        for axis in (left, right):
+            if axis is not None and axis < rank - 2:
+                return Cut([axis, axis, *absent], [axis])
+        if left == rank - 2 + self.transpose_a:
+            return Cut([left, None, *absent], [rank - 2])
+        if right == rank - 1 - self.transpose_b and len(node.operands) == 2:
+            return Cut([None, right, *absent], [rank - 1])
+        return None
 
     def factor_gradients(self, graph: Graph, node: Node, dy: Value, *finish: None) -> list[Value]:
         (a, b), flip_a, flip_b, kind = node.inputs[:2], self.transpose_a, self.transpose_b, type(self)

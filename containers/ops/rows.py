@@ -22,6 +22,8 @@ class Lookup(Op):
     reads = (Layout.DENSE,)
     writes = (Layout.CHANNELS,)
     can_fail = True
+    row_input = 1
+    reads_table = True
 
     def infer(self, table: Value, ids: Value) -> list[Spec]:
         return [Spec((ids.size, table.shape[1]), table.dtype)]

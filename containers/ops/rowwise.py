@@ -17,6 +17,7 @@ class Rowwise(Op):
 
     reads = writes = (Layout.CHANNELS,)
     formula: ClassVar[kernels.RowFormula]
+    row_input = 0
 
     def infer(self, x: Value, *others: Value) -> list[Spec]:
         return [x.spec]

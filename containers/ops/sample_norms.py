@@ -29,6 +29,7 @@ class GroupNorm(Op):
     epsilon: float
 
     reads = writes = (Layout.CHANNELS,)
+    row_input = 0
 
     def is_layer_norm(self, x: Value | View | Array) -> bool:
         return self.groups == 1 and len(x.shape) == 2

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from containers.graph.cuts import Cut, RowAxes, Shard, first_axis
 from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
-from containers.graph.values import Array, Shape, Spec, Value
+from containers.graph.values import Array, Shape, Spec, Value, resized
 from containers.graph.views import Layout, View
 from containers.kernels.sums import zero
 from containers.ops.aliasing import Window
@@ -23,6 +24,13 @@ class Box(NamedTuple):
     @property
     def slices(self) -> tuple[slice, ...]:
         return tuple(slice(start, start + size * step, step) for start, size, step in zip(*self, strict=True))
+
+    def spans(self, shape: Shape, axes: RowAxes) -> Cut | None:
+        """The cut along an axis that it takes whole."""
+        return Cut(axes, [axis]) if self.sizes[axis := first_axis(axes)] == shape[axis] else None
+
+    def narrowed(self, cut: Cut, shard: Shard) -> "Box":
+        return self._replace(sizes=shard.shape(self.sizes, cut.outputs[0]))
 
     def within(self, whole: View) -> View:
         offset = whole.offset + sum(start * stride for start, stride in zip(self.starts, whole.strides, strict=True))
@@ -43,8 +51,20 @@ class Slice(Window):
     def look(self, x: View) -> list[View]:
         return [self.box.within(x)]
 
+    def cut(self, node: Node, axes: RowAxes) -> Cut | None:
+        return self.box.spans(node.operands[0].shape, axes)
+
+    def piece(self, node: Node, cut: Cut, shard: Shard) -> Op:
+        return Slice(self.box.narrowed(cut, shard))
+
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         return [graph.add(Pad(self.box, node.operands[0].shape), dy)]
+
+
+def narrowed(graph: Graph, x: Value, axis: int, start: int, length: int) -> Value:
+    if length == x.shape[axis]:
+        return x
+    return graph.add(Slice(Box(resized((0,) * x.rank, axis, start), resized(x.shape, axis, length), (1,) * x.rank)), x)
 
 
 @dataclass(frozen=True)
@@ -63,6 +83,12 @@ class Pad(Op):
         y = np.zeros(self.shape, x.dtype)
         y[self.box.slices] = x
         return [y]
+
+    def cut(self, node: Node, axes: RowAxes) -> Cut | None:
+        return self.box.spans(self.shape, axes)
+
+    def piece(self, node: Node, cut: Cut, shard: Shard) -> Op:
+        return Pad(self.box.narrowed(cut, shard), shard.shape(self.shape, cut.outputs[0]))
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         return [graph.add(Slice(self.box), dy)]
@@ -83,6 +109,9 @@ class Flip(Op):
 
     def compute(self, x: Array) -> list[Array]:
         return [np.flip(x, self.axes)]
+
+    def cut(self, node: Node, axes: RowAxes) -> Cut | None:
+        return None if (axis := first_axis(axes)) in self.axes else Cut(axes, [axis])
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         return [graph.add(self, dy)]

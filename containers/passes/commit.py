@@ -1,31 +1,30 @@
 """All or nothing: no state changes until everything that can fail has passed."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import replace
 
-from containers.graph.graph import Graph
+from containers.graph.graph import Graph, Node
 from containers.graph.values import Value
 from containers.ops.control import After
 
 
-def commit_last(graph: Graph, homes: Mapping[int, int] | None = None) -> Graph:
-    """Move the nodes that change state to the end, and to that state's site. Each has an input left open for a token,
-    which exists once every node that can fail has run, at any site."""
-    committed = graph.with_nodes(node for node in graph.nodes if not node.op.mutates)
+def commit_last(graph: Graph, sites: Collection[int] = (0,)) -> Graph:
+    """Move the nodes that change state to the end, with all that follows from them, and to site 0 unless theirs has
+    state. Each has an input left open for a token, which exists once every node that can fail has run, at any site."""
+    committed, late, changed = graph.with_nodes([]), list[Node](), set[Value]()
     results: defaultdict[int, list[Value]] = defaultdict(list)
-    for node in committed.nodes:
-        if node.op.can_fail:
-            results[node.site].append(node.outputs[-1])
-    tokens = []
-    for site, values in results.items():
-        committed.site = site
-        tokens.append(committed.add(After(), *values))
-    committed.site = 0
-    token = committed.add(After(), *tokens)
-    sites = {value: homes[key] for key, value in graph.state.items()} if homes else {}
     for node in graph.nodes:
-        if node.op.mutates:
-            site = sites.get(node.operands[0], 0)
-            committed.nodes.append(replace(node, inputs=(*node.inputs[:-1], token), site=site))
-    return committed
+        if node.op.mutates or not changed.isdisjoint(node.operands):
+            late.append(node)
+            changed.update(node.outputs)
+        else:
+            committed.nodes.append(node)
+            results[node.site] += node.outputs[-1:] if node.op.can_fail else ()
+    passed = [committed.at(site).add(After(), *values) for site, values in results.items() if values]
+    tokens = {site: committed.at(site).add(After(), *passed) for site in sites}
+    for node in late:
+        site = node.site if node.site in sites else 0
+        inputs = (*node.inputs[:-1], tokens[site]) if node.op.mutates else node.inputs
+        committed.nodes.append(replace(node, inputs=inputs, site=site))
+    return committed.at(0)

@@ -6,20 +6,19 @@ from collections.abc import Iterable, Sequence
 from containers.graph.graph import Graph, Node, Origin, Rows
 from containers.graph.values import Value
 from containers.ops.aliasing import Join
-from containers.ops.elementwise import Add
+from containers.ops.elementwise import summed
 from containers.ops.rows import Scatter
-
-_CHAIN = 8  # longer sums become a tree, so that threads can share them
-
 
 Gradient = Value | Rows
 Terms = list[tuple[Node | None, Gradient]]  # each with the node that it came through
 
 
-def differentiate(graph: Graph, seeds: Iterable[tuple[Value, Value]], wanted: Sequence[Value]) -> list[Gradient | None]:
+def differentiate(
+    graph: Graph, seeds: Iterable[tuple[Value, Value]], wanted: Sequence[Value], sites: Sequence[int] = ()
+) -> list[Gradient | None]:
     """Append the backward pass, given pairs of a value and its gradient. Unreached values get None.
 
-    Each gradient runs at the site of the node that it belongs to.
+    Each gradient runs at the site of the node that it belongs to. Those of `wanted` end at their `sites`, or 0.
     """
     active, forward = set(wanted), []
     for node in graph.nodes:
@@ -38,7 +37,9 @@ def differentiate(graph: Graph, seeds: Iterable[tuple[Value, Value]], wanted: Se
             for x, gradient in reversed(list(zip(node.inputs, node.op.gradient(graph, node, *dense), strict=False))):
                 if x in active and gradient:
                     terms[x].append((node, gradient))
-    return [_total(graph, value, terms[value], Origin(), 0) for value in wanted]
+    return [
+        _total(graph, x, terms[x], Origin(), site) for x, site in zip(wanted, sites or [0] * len(wanted), strict=True)
+    ]
 
 
 def _total(graph: Graph, value: Value, terms: Terms, origin: Origin, site: int) -> Gradient | None:
@@ -61,12 +62,7 @@ def _sum(graph: Graph, value: Value, terms: list[Gradient]) -> Gradient:
         return terms[0]
     if len(sparse := [term for term in terms if isinstance(term, Rows)]) == len(terms):
         return Rows(*(graph.add(Join(0), *parts) for parts in zip(*sparse, strict=True)))
-    if len(terms) > _CHAIN:
-        return _sum(graph, value, [_sum(graph, value, terms[i : i + _CHAIN]) for i in range(0, len(terms), _CHAIN)])
-    total, *rest = (as_dense(graph, term, value) for term in terms)
-    for term in rest:
-        total = graph.add(Add(), total, term)
-    return total
+    return summed(graph, [as_dense(graph, term, value) for term in terms])
 
 
 def as_dense(graph: Graph, gradient: Gradient, value: Value) -> Value:

@@ -11,7 +11,7 @@ from containers.ops.elementwise import Add, AddProduct, AddThree, Multiply, Relu
 from containers.ops.finishing import ADDEND, GATE, Finishing
 from containers.ops.normalize import Normalize
 from containers.ops.rows import Scatter
-from containers.ops.updates import SLOTS, Update
+from containers.ops.updates import GRADIENT, IDS, Update
 
 # Given a node and the producer of one of its inputs: the producer, changed to do the work of both.
 Rule = Callable[[Node, Node], Node | None]
@@ -110,13 +110,13 @@ def update_from_rows(graph: Graph) -> Graph:
     """An update reads a table's gradient as the rows that it was made from, so the dense one is never written."""
     producers, nodes = graph.producers(), []
     for node in graph.nodes:
-        gradient = node.inputs[1 + SLOTS] if isinstance(node.op, Update) else None
+        gradient = node.inputs[GRADIENT] if isinstance(node.op, Update) else None
         if (
             isinstance(node.op, Update)
             and gradient in producers
             and isinstance((source := producers[gradient]).op, Scatter)
         ):
-            inputs = (*node.inputs[: 1 + SLOTS], *reversed(source.inputs), *node.inputs[3 + SLOTS :])
+            inputs = (*node.inputs[:GRADIENT], *reversed(source.inputs), *node.inputs[IDS + 1 :])
             node = replace(node, op=replace(node.op, every_row=True), inputs=inputs)
         nodes.append(node)
     return graph.with_nodes(nodes)

@@ -1,69 +1,138 @@
-"""From one placed graph to one graph per worker, joined by messages."""
+"""From one placed graph to one graph per worker, joined by messages.
 
-from collections import defaultdict
-from collections.abc import Mapping
+Work goes in rounds, and a worker sends each peer at most one message in each. A node runs in the round after the
+messages that it needs were sent, so no worker can wait for another that waits for it. Within a round, a worker first
+computes what it has to send, sends it, and then does the rest. It waits for a message only where that is first read.
+
+What the backward pass does not wait for, such as the weights' gradients and the new weights, is computed among the
+rest and travels with the next round's message. A backward pass begins a new round for each bucket of those, so that
+gradients go out, and weights come back, while it is still running.
+"""
+
+from collections import Counter, defaultdict
 from dataclasses import replace
+from typing import NamedTuple
 
-from containers.graph.graph import Graph, Node, Origin
-from containers.graph.values import Value
+from containers.graph.graph import Free, Graph, Node, Origin
+from containers.graph.values import DType, Value
+from containers.ops.aliasing import Join, Reshape, Split, Window, reshaped
 from containers.ops.exchange import Receive, Send
 
 _EXCHANGE = Origin("exchange", stage="exchange")
+_BUCKET_BYTES = 1 << 20
+_BUCKETS = 8  # at most, since each costs a message
+_SMALL_BYTES = 32 << 10  # a copy of this costs less than one more array in a message
 
 
-def partition(graph: Graph, workers: int, homes: Mapping[int, int]) -> list[Graph]:
+class _Message(NamedTuple):
+    sender: int
+    receiver: int
+    round: int
+
+
+def partition(graph: Graph, workers: int) -> list[Graph]:
     """Each part lists the inputs that it reads and the outputs that it computes; worker 0 has those that none does.
 
-    Work goes in rounds: a node's round is the number of messages on the longest way to it. A worker receives, sends
-    what the others wait for as early as it can, then does the rest. All follow this one order, so none can deadlock.
+    The graph's state is keyed by pieces.
     """
-    born = {value: (homes[key], 0) for key, value in graph.state.items()}  # each value's site and round
-    last_read: dict[Value, int] = {}
-    work: defaultdict[tuple[int, int], list[Node]] = defaultdict(list)
-    mail: defaultdict[tuple[int, int], defaultdict[int, dict[Value, None]]] = defaultdict(lambda: defaultdict(dict))
-    for node in graph.nodes:
-        sources = [(value, *born[value]) for value in node.operands if value in born]
-        turn = max((turn + (site != node.site) for _, site, turn in sources), default=0)
-        for position in node.op.mutates:
-            turn = max(turn, last_read.get(node.inputs[position], 0))  # type: ignore[arg-type]
-        for value, site, sent in sources:
-            if site != node.site:
-                mail[site, sent][node.site][value] = None
-            else:
-                last_read[value] = max(turn, last_read.get(value, 0))
-        born.update(dict.fromkeys(node.outputs, (node.site, turn)))
-        work[node.site, turn].append(node)
-
-    parts = []
+    rounds, parts = _Rounds(graph), []
     for site in range(workers):
-        nodes: list[Node] = []
-        for turn in range(1 + max((turn for _, turn in work), default=0)):
-            for peer in range(workers):
-                if values := tuple(mail[peer, turn - 1].get(site, ())):
-                    nodes.append(
-                        Node(Receive(peer, turn - 1, tuple(value.spec for value in values)), (), values, _EXCHANGE)
-                    )
-            sends = [Node(Send(peer, turn), tuple(values), (), _EXCHANGE) for peer, values in mail[site, turn].items()]
-            urgent, rest = _needed_by(sends, work[site, turn])
-            nodes += [*urgent, *sends, *rest]
-        outputs = [value for value in graph.outputs if born.get(value, (0, 0))[0] == site]
-        read = {value for node in nodes for value in node.operands}.union(outputs)
-        state = {key: value for key, value in graph.state.items() if homes[key] == site}
-        inputs = [value for value in graph.inputs if value in read]
-        parts.append(
-            Graph(
-                inputs,
-                outputs,
-                state,
-                [replace(node, site=0) if node.site else node for node in nodes],
-                has_fixed_weights=graph.has_fixed_weights,
-            )
-        )
+        part = Graph(has_fixed_weights=graph.has_fixed_weights)
+        part.nodes = [replace(node, site=0) if node.site else node for node in _in_order(rounds, site)]
+        part.outputs = [value for value in graph.outputs if rounds.sites.get(value, 0) == site]
+        read = {value for node in part.nodes for value in node.operands}.union(part.outputs)
+        part.inputs = [value for value in graph.inputs if value in read]
+        part.state = {piece: value for piece, value in graph.state.items() if piece.site == site}
+        parts.append(part)
     return parts
 
 
-def _needed_by(sends: list[Node], nodes: list[Node]) -> tuple[list[Node], list[Node]]:
-    needed = {value for send in sends for value in send.operands}
+class _Rounds:
+    def __init__(self, graph: Graph) -> None:
+        self.sites = {value: piece.site for piece, value in graph.state.items()}
+        self.sites |= {value: node.site for node in graph.nodes for value in node.outputs}
+        self.work: defaultdict[int, defaultdict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
+        self.mail: defaultdict[_Message, dict[Value, None]] = defaultdict(dict)
+        pressing, bulk = self._weigh(graph)
+        bucket = max(_BUCKET_BYTES, sum(bulk.values()) // (_BUCKETS * len(set(self.sites.values())) or 1))
+        born, last_read, floors, unsent = Counter[Value](), Counter[Value](), Counter[int](), Counter[int]()
+        states = {value: value for value in graph.state.values()}  # and the views of them
+        for node in graph.nodes:
+            turn = floors[node.site] if node.origin.stage == "backward" else 0
+            for value in node.operands:
+                turn = max(turn, born[value])
+                if (sender := self.sites.get(value, node.site)) != node.site:
+                    sent = born[value] + (value not in pressing)
+                    self.mail[_Message(sender, node.site, sent)][value] = None
+                    turn = max(turn, sent + 1)
+                    if value in states:
+                        last_read[states[value]] = max(last_read[states[value]], sent)
+            for value in filter(None, (node.inputs[position] for position in node.op.mutates)):
+                turn = max(turn, last_read[states[value]])
+            for state in (
+                states[value] for value in node.operands if value in states and self.sites[value] == node.site
+            ):
+                last_read[state] = max(last_read[state], turn)
+                if isinstance(node.op, Window):
+                    states.update(dict.fromkeys(node.outputs, state))
+            for value in node.outputs:
+                born[value] = turn
+            self.work[node.site][turn].append(node)
+            if node in bulk:
+                unsent[node.site] += bulk[node]
+                if unsent[node.site] >= bucket:
+                    floors[node.site], unsent[node.site] = turn + 1, 0
+
+    def _weigh(self, graph: Graph) -> tuple[set[Value], Counter[Node]]:
+        """The values that someone waits for, and the bytes that each node of the backward pass sends at leisure."""
+        has_backward = any(node.origin.stage == "backward" for node in graph.nodes)
+        pressing, leaving, bulk = set[Value](), Counter[Value](), Counter[Node]()
+        for node in reversed(graph.nodes):
+            is_pressing = not has_backward or node.origin.stage == "backward" or not pressing.isdisjoint(node.outputs)
+            own = sum(leaving[value] for value in node.outputs)
+            for value in node.operands:
+                if is_pressing:
+                    pressing.add(value)
+                elif self.sites.get(value, node.site) != node.site:
+                    leaving[value] += value.nbytes
+            if isinstance(node.op, Free) and node.operands:
+                leaving[node.operands[0]] += own
+            elif own and node.origin.stage == "backward":
+                bulk[node] = own
+        return pressing, bulk
+
+
+def _in_order(rounds: _Rounds, site: int) -> list[Node]:
+    graph, work = Graph(origin=_EXCHANGE), rounds.work[site]
+    arrivals = {
+        value: message for message, values in rounds.mail.items() if message.receiver == site for value in values
+    }
+    departures = defaultdict(list)
+    for message in rounds.mail:
+        if message.sender == site:
+            departures[message.round].append(message)
+
+    def run(nodes: list[Node]) -> None:
+        for node in nodes:
+            for value in node.operands:
+                if value in arrivals:
+                    _receive(graph, message := arrivals[value], list(rounds.mail[message]))
+                    for received in rounds.mail[message]:
+                        del arrivals[received]
+            graph.nodes.append(node)
+
+    for turn in sorted({*work, *departures}):
+        urgent, rest = _needed_for(
+            {value for message in departures[turn] for value in rounds.mail[message]}, work[turn]
+        )
+        run(urgent)
+        for message in departures[turn]:
+            _send(graph, message, list(rounds.mail[message]))
+        run(rest)
+    return graph.nodes
+
+
+def _needed_for(needed: set[Value], nodes: list[Node]) -> tuple[list[Node], list[Node]]:
     urgent, rest = [], []
     for node in reversed(nodes):
         if needed.isdisjoint(node.outputs):
@@ -72,3 +141,30 @@ def _needed_by(sends: list[Node], nodes: list[Node]) -> tuple[list[Node], list[N
             needed.update(node.operands)
             urgent.append(node)
     return urgent[::-1], rest[::-1]
+
+
+def _bundles(values: list[Value]) -> list[list[Value]]:
+    """Small vectors of one dtype travel as one array."""
+    bundles: defaultdict[DType | Value, list[Value]] = defaultdict(list)
+    for value in values:
+        bundles[value.dtype if value.rank <= 1 and value.nbytes <= _SMALL_BYTES else value].append(value)
+    return list(bundles.values())
+
+
+def _send(graph: Graph, message: _Message, values: list[Value]) -> None:
+    arrays = [
+        graph.add(Join(0), *(reshaped(graph, value, (value.size,)) for value in bundle)) if bundle[1:] else bundle[0]
+        for bundle in _bundles(values)
+    ]
+    graph.apply(Send(message.receiver, message.round), *arrays)
+
+
+def _receive(graph: Graph, message: _Message, values: list[Value]) -> None:
+    bundles = _bundles(values)
+    arrays = [Value((sum(x.size for x in own),), own[0].dtype) if own[1:] else own[0] for own in bundles]
+    op = Receive(message.sender, message.round, tuple(array.spec for array in arrays))
+    graph.nodes.append(Node(op, (), tuple(arrays), _EXCHANGE))
+    for bundle, array in zip(bundles, arrays, strict=True):
+        if bundle[1:]:
+            parts = graph.apply(Split(0, tuple(value.size for value in bundle)), array)
+            graph.nodes += [Node(Reshape(y.shape), (x,), (y,), _EXCHANGE) for x, y in zip(parts, bundle, strict=True)]

@@ -149,12 +149,12 @@ class Layouts:
                 for part, home in self._slices(original)
             ]
         elif isinstance(op, Window):
-            (x,) = original.operands
+            x, *tokens = original.operands
             x = x if op.look(self.views[x]) else self._laid_out(x, Layout.DENSE, original)
             self.views.update(zip(outputs, op.look(self.views[x]) or (), strict=True))
             if isinstance(op, Split) and self._is_spare(x, original) and len(self._readers[x]) == 1:
                 self._private.update(outputs)
-            inputs = [x]
+            inputs = [x, *tokens]
         else:
             inputs = [
                 x and self._laid_out(x, op.layout_for(original, i), original) for i, x in enumerate(original.inputs)

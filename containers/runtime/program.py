@@ -1,6 +1,7 @@
 """A graph compiled for one process: everything about it that does not change from call to call."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from containers.kernels.crew import ARGUMENTS, POSITION, RELOCATION_WORDS
 from containers.kernels.grid import round_up
 from containers.kernels.machine import CACHE_LINE
 from containers.kernels.pointers import Pointer
-from containers.ops.updates import SLOTS, Update
+from containers.ops.updates import GRADIENT, Update
 from containers.passes.optimize import optimize_site
 from containers.runtime.cache import VALUE_BYTES
 from containers.runtime.layout import Layouts
@@ -48,7 +49,7 @@ class Program:
     """
 
     def __init__(
-        self, graph: Graph, state: Mapping[int, Array], threads: int, strides: Mapping[int, Shape] | None = None
+        self, graph: Graph, state: Mapping[Any, Array], threads: int, strides: Mapping[int, Shape] | None = None
     ) -> None:
         graph = optimize_site(graph)
         layouts = Layouts(graph, strides or {})
@@ -87,7 +88,7 @@ class Program:
     def peak_bytes(self) -> tuple[int, int]:
         """The most that activations take at once, and the most that the parameters' gradients do."""
         updates = [node for node in self.nodes_by_arguments.values() if isinstance(node.op, Update)]
-        gradients = {self.views[value].region for node in updates if (value := node.inputs[1 + SLOTS])}
+        gradients = {self.views[value].region for node in updates if (value := node.inputs[GRADIENT])}
         values, changes = {view.region for view in self.views.values()}, np.zeros((self._time + 2, 3), np.int64)
         for region in self.offsets:
             (first, last), kind = self._lifetimes[region], 1 if region in gradients else 0 if region in values else 2

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 
 from containers.graph.graph import Graph
+from containers.graph.pieces import Piece
 from containers.graph.values import Array
 from containers.runtime.frame import Host, run
 from containers.runtime.program import Program
@@ -17,19 +18,19 @@ class Resident:
 
     def __init__(self, site: Site) -> None:
         self._host = Host(site.pool, site=site)
-        self._state: dict[int, Array] = {}
+        self._state: dict[Piece, Array] = {}
         self._programs: dict[int, Program] = {}
         self._changes = 0
 
-    def load(self, sources: Mapping[int, Callable[[], Array]]) -> None:
+    def load(self, sources: Mapping[Piece, Callable[[], Array]]) -> None:
         self._changes += 1
-        for key, source in sources.items():
+        for piece, source in sources.items():
             array = source()
-            if self._state.setdefault(key, array) is not array:
-                self._state[key][...] = array  # in place, because programs are bound to it
+            if self._state.setdefault(piece, array) is not array:
+                self._state[piece][...] = array  # in place, because programs are bound to it
 
-    def fetch(self, keys: Sequence[int]) -> list[Array]:
-        return [self._state[key] for key in keys]
+    def fetch(self, pieces: Sequence[Piece]) -> list[Array]:
+        return [self._state[piece] for piece in pieces]
 
     def install(self, number: int, part: Graph | Shipped, forgotten: Sequence[int]) -> int:
         """Returns the bytes that the program holds."""

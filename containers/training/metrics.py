@@ -1,9 +1,7 @@
 """Figures that cover a whole data set."""
 
-import copy
 import math
 import numbers
-from collections.abc import Sequence
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -196,25 +194,3 @@ def _without_nan(correct: NDArray[np.bool_], scores: NDArray[Any]) -> NDArray[np
     """Where any class's score is NaN, there is no ranking to be right about."""
     missing = np.isnan(scores)
     return correct & ~missing.any(1) if np.count_nonzero(missing) else correct
-
-
-class Tally:
-    """The loss and fresh copies of some metrics, over one pass through the data."""
-
-    def __init__(self, metrics: Sequence[Metric]) -> None:
-        self._metrics = {
-            getattr(metric, "name", type(metric).__name__.lower()): copy.deepcopy(metric) for metric in metrics
-        }
-        self._total = self._weight = 0.0
-
-    def add(self, loss: float, weight: float, output: Any, target: Any) -> None:
-        self._total, self._weight = self._total + loss * weight, self._weight + weight
-        for metric in self._metrics.values():
-            metric.update(output, target)
-
-    @property
-    def loss(self) -> float:
-        return self._total / self._weight if self._weight else 0.0
-
-    def results(self) -> dict[str, float]:
-        return {"loss": self.loss} | {name: float(metric.result()) for name, metric in self._metrics.items()}

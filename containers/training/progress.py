@@ -177,7 +177,3 @@ def _speed(rows: int, seconds: float) -> str:
 def _clock(seconds: float) -> str:
     minutes, seconds = divmod(math.ceil(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}" if minutes >= 60 else f"{minutes}:{seconds:02}"
-
-
-def EpochProgress(title: str, rows: int, visible: bool) -> contextlib.AbstractContextManager[FitProgress]:
-    return FitProgress(visible).epoch(title, rows, None)

@@ -1,23 +1,26 @@
 """The Trainer."""
 
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from containers.graph.structures import flatten
-from containers.modules.losses import Loss
+from containers.modules.loss import Loss
 from containers.modules.module import Module
-from containers.modules.optimizers import Optimizer
+from containers.modules.optimizer import Optimizer
 from containers.modules.randomness import pass_key
-from containers.modules.settings import whole
+from containers.modules.settings import real, whole
 from containers.reports.placement import PlacementReport
 from containers.reports.timings import Timings
-from containers.training.data import Batches
-from containers.training.deployment import Deployment, Purpose
-from containers.training.metrics import Metric, Tally
-from containers.training.progress import EpochProgress
+from containers.training.data import Batch, Source, checked_weights, feed, is_batched, source_of
+from containers.training.deployment import Deployment
+from containers.training.history import History
+from containers.training.objective import Metrics, Objective, Outcome, Tally
+from containers.training.progress import FitProgress
+from containers.training.steps import Purpose, Recipe
+from containers.training.strategies import Strategy
 from parallel import Engine, engine_or_default
 
 _TRAINING_BATCH, _INFERENCE_BATCH = 32, 256
@@ -26,50 +29,62 @@ _TRAINING_BATCH, _INFERENCE_BATCH = 32, 256
 class Trainer:
     """Trains `model` with its weights and optimizer state resident on the engine's workers.
 
-    `strategy="branch"` spreads the children of each outermost `Concat` over the workers; `"auto"` does so where that
-    saves more than its messages cost. `placement` pins module paths to workers. `seed` sets dropout and shuffling.
+    `strategy="branch"` spreads the children of each outermost fan-out over the workers, `"data"` splits each batch
+    among them, and `"mixed"` does both. `placement` pins module paths to workers. `seed` sets dropout and shuffling.
     Until the Trainer is closed, reading or calling the model sees the latest weights.
     """
 
     def __init__(
         self,
         model: Module,
-        loss: Loss,
-        optimizer: Optimizer,
+        loss: Loss | Sequence[Any] | Mapping[Any, Any],
+        optimizer: Optimizer | Sequence[Optimizer],
         *,
         engine: Engine | None = None,
         strategy: str = "auto",
         placement: Mapping[str, int] | None = None,
         seed: int = 0,
-        metrics: Sequence[Metric] = (),
+        metrics: Metrics = (),
+        loss_weights: Any = None,
+        clip_grad_norm: float | None = None,
+        accumulate: int = 1,
+        sync_batch_norm: bool = True,
     ) -> None:
-        self.engine = engine_or_default(engine)
-        for given, kind in ((model, Module), (loss, Loss), (optimizer, Optimizer)):
+        self.engine, self.model, self.loss, self.optimizer = engine_or_default(engine), model, loss, optimizer
+        self.optimizers: list[Any] = (
+            list(optimizer) if isinstance(optimizer, list | tuple) and optimizer else [optimizer]
+        )
+        for given, kind in ((model, Module), *((own, Optimizer) for own in self.optimizers)):
             if not isinstance(given, kind):
                 raise TypeError(f"expected an instance of {kind.__name__}, but got {given!r}")
-        if classes := [metric.__name__ for metric in metrics if isinstance(metric, type)]:
-            raise TypeError(f"a metric must be an instance: write {classes[0]}()")
-        if strategy not in ("auto", "branch"):
-            raise ValueError(f"strategy must be 'auto' or 'branch', not {strategy!r}")
-        for path, worker in (pins := dict(placement or {})).items():
-            model.get_submodule(path)
-            if whole(f"the worker of '{path}'", worker, 0) >= self.engine.workers:
-                raise ValueError(
-                    f"placement puts '{path}' on worker {worker}, but there are {self.engine.workers} workers"
-                )
-        self.model, self.loss, self.optimizer = model, loss, optimizer
-        self.seed, self.metrics, self.epochs = whole("seed", seed, 0), list(metrics), 0
-        self._deployment = Deployment(model, loss, optimizer, self.engine, strategy == "branch", pins)
+        if clip_grad_norm is not None and not real("clip_grad_norm", clip_grad_norm):
+            raise ValueError("clip_grad_norm must be above 0, or None")
+        self._objective, self.metrics = Objective(loss, loss_weights), metrics
+        self._objective.watch(metrics)
+        self.seed, self.accumulate, self.epochs = whole("seed", seed, 0), whole("accumulate", accumulate), 0
+        recipe = Recipe(model, self._objective, self.optimizers, clip_grad_norm, sync_batch_norm)
+        recipe.groups()
+        (placer := Strategy(strategy, dict(placement or {}), self.engine)).check(model)
+        self._deployment, self._is_stopping = Deployment(recipe, self.engine, placer.place), False
         weakref.finalize(self, self._deployment.abandon).atexit = False
 
     @property
     def steps(self) -> int:
-        """How many steps it has taken."""
+        """How many batches it has trained on."""
         return self._deployment.steps
 
-    def step(self, x: Any, y: Any) -> float:
+    @property
+    def is_open(self) -> bool:
+        return self._deployment.is_open
+
+    def step(self, x: Any, y: Any, weights: Any = None) -> float:
         """Train on one batch, and return its loss. If this raises an error, no weight or statistic has changed."""
-        return self._deployment.step(pass_key(self.seed, self.steps), x, y, watched=False)[0]
+        batch = Batch(x, y, None if weights is None else checked_weights(weights))
+        return self._objective.logs(self._step(batch, False, False).losses)["loss"]
+
+    def _step(self, batch: Batch, gives_output: bool, ends_epoch: bool) -> Outcome:
+        updates = ends_epoch or self._deployment.accumulation.steps + 1 >= self.accumulate
+        return self._deployment.step(pass_key(self.seed, self.steps), batch, gives_output, updates)
 
     def fit(
         self,
@@ -79,67 +94,89 @@ class Trainer:
         batch_size: int | None = None,
         validation: Any = None,
         shuffle: bool = True,
+        transform: Callable[..., Any] | None = None,
         callbacks: Iterable[Any] = (),
         progress: bool = True,
-    ) -> dict[str, list[float]]:
-        """Train on `(inputs, targets)`, and return each epoch's loss and metrics, those of `validation` under "val_".
+    ) -> History:
+        """Train for more epochs, and return each one's losses and metrics, those of `validation` under "val_".
 
-        A callback has `on_step_end(trainer, logs)`, `on_epoch_end(trainer, logs)`, or both.
+        `data` is `(x, y)` or `(x, y, weights)`, an iterable of such batches, `Columns`, or a Ray Dataset.
         """
-        batches = Batches.of_pairs(data, _TRAINING_BATCH if batch_size is None else batch_size, "data")
-        held_out = (
-            None if validation is None else Batches.of_pairs(validation, batch_size or _INFERENCE_BATCH, "validation")
-        )
+        source, held_out = source_of(data, "data", batch_size, _TRAINING_BATCH, self.engine), None
+        if validation is not None:
+            size = None if is_batched(validation) else batch_size
+            held_out = source_of(validation, "validation", size, _INFERENCE_BATCH, self.engine)
         callbacks, last = list(callbacks), self.epochs + whole("epochs", epochs, 0)
-        for x, y in batches.each_shape():
-            self._deployment.rehearse(Purpose.WATCHED_STEP if self.metrics else Purpose.STEP, x, y)
-        for x, y in held_out.each_shape() if held_out else ():
-            self._deployment.rehearse(Purpose.EVALUATE, x, y)
-        history: dict[str, list[float]] = {}
-        while self.epochs < last:
-            order = np.random.default_rng([self.seed, self.epochs]).permutation(batches.rows) if shuffle else None
-            tally = Tally(self.metrics)
-            with EpochProgress(f"epoch {self.epochs + 1}/{last}", batches.rows, progress) as bar:
-                for (x, y), rows in batches.each(order):
-                    loss, output = self._deployment.step(pass_key(self.seed, self.steps), x, y, bool(self.metrics))
-                    tally.add(loss, self.loss.weight_of(y, rows), output, y)
-                    bar.advance(rows, tally.loss)
-                    self._notify(callbacks, "on_step_end", {"loss": loss})
-            self.epochs += 1
-            self._deployment.refresh()  # so that a lost worker costs at most one epoch
-            logs = tally.results()
-            if held_out:
-                logs |= {f"val_{name}": value for name, value in self._evaluate(held_out).items()}
-            for name, value in logs.items():
-                history.setdefault(name, []).append(value)
-            bar.summarize(logs)
-            self._notify(callbacks, "on_epoch_end", logs)
+        if epochs > 1 and any(own and own.is_one_shot for own in (source, held_out)):
+            raise ValueError(f"a generator can be read only once, not for {epochs} epochs; pass a list or a DataLoader")
+        self._rehearse(Purpose.STEP, source if transform is None else None)
+        self._rehearse(Purpose.EVALUATE, held_out)
+        for optimizer in self.optimizers:
+            optimizer.expect_epochs(-(-(source.batches or 0) // self.accumulate))
+
+        history, shown, self._is_stopping, has_failed = History(), FitProgress(progress), False, True
+        history.first_epoch = self.epochs + 1
+        _notify(callbacks, "on_fit_begin", self)
+        try:
+            while self.epochs < last and not self._is_stopping:
+                with (
+                    shown.epoch(f"epoch {self.epochs + 1}/{last}", source.rows, source.batches),
+                    feed(source, seed=self.seed, epoch=self.epochs, shuffle=shuffle, transform=transform) as batches,
+                ):
+                    logs = self._train(batches, shown, [own for own in callbacks if hasattr(own, "on_step_end")])
+                if held_out:
+                    logs |= {f"val_{name}": value for name, value in self._evaluate(held_out).items()}
+                history.add(logs)
+                shown.summarize(logs)
+                _notify(callbacks, "on_epoch_end", self, logs)
+            has_failed = False
+        finally:
+            _notify(callbacks, "on_fit_end", self, failed=has_failed)
         return history
 
-    def _notify(self, callbacks: list[Any], event: str, logs: dict[str, float]) -> None:
-        for callback in callbacks:
-            if hasattr(callback, event):
-                getattr(callback, event)(self, dict(logs))
+    def stop(self) -> None:
+        """Have `fit` end its epoch after this step, and return. It is for callbacks."""
+        self._is_stopping = True
+
+    def _rehearse(self, purpose: Purpose, source: Source | None) -> None:
+        for batch in source.samples() if source else ():
+            self._deployment.rehearse(purpose, bool(self.metrics), batch)
+
+    def _train(self, batches: Iterator[Batch], shown: FitProgress, callbacks: list[Any]) -> dict[str, float]:
+        """One epoch. Its last batch ends any accumulation, so that none is left untrained."""
+        tally = Tally(self._objective, self.metrics)
+        for batch, is_last in _marking_last(batches) if self.accumulate > 1 else ((own, False) for own in batches):
+            tally.add(outcome := self._step(batch, tally.needs_outputs, is_last), batch.y)
+            shown.advance(batch.rows, tally.loss)
+            if callbacks:
+                _notify(callbacks, "on_step_end", self, self._objective.logs(outcome.losses))
+            if self._is_stopping:
+                break
+        self.epochs += 1
+        for optimizer in self.optimizers:
+            optimizer.end_epoch()
+        self._deployment.refresh()  # so that a lost worker costs at most one epoch
+        return tally.results()
 
     def evaluate(self, data: Any, *, batch_size: int | None = None) -> dict[str, float]:
-        """The loss and metrics over all of `(inputs, targets)`, in inference mode."""
-        return self._evaluate(Batches.of_pairs(data, _INFERENCE_BATCH if batch_size is None else batch_size, "data"))
+        """The losses and metrics over all of `data`, in inference mode."""
+        return self._evaluate(source_of(data, "data", batch_size, _INFERENCE_BATCH, self.engine))
 
-    def _evaluate(self, batches: Batches) -> dict[str, float]:
-        tally = Tally(self.metrics)
-        for (x, y), rows in batches.each():
-            loss, output = self._deployment.evaluate(x, y)
-            tally.add(loss, self.loss.weight_of(y, rows), output, y)
+    def _evaluate(self, source: Source) -> dict[str, float]:
+        tally = Tally(self._objective, self.metrics)
+        with feed(source) as batches:
+            for batch in batches:
+                tally.add(self._deployment.evaluate(batch, tally.needs_outputs), batch.y)
         return tally.results()
 
     def predict(self, x: Any, *, batch_size: int | None = None) -> Any:
         """The model's output for all rows of `x`, computed a batch at a time."""
-        batches = Batches(x, _INFERENCE_BATCH if batch_size is None else batch_size)
-        results = [flatten(self._deployment.predict(batch)) for batch, _ in batches.each()]
+        with feed(source_of(x, "x", batch_size, _INFERENCE_BATCH, self.engine, labelled=False)) as batches:
+            results = [flatten(self._deployment.predict(batch.x)) for batch in batches]
         return results[0][1].build(map(np.concatenate, zip(*(leaves for leaves, _ in results), strict=True)))
 
     def explain(self) -> PlacementReport:
-        """Which worker runs which branches. It is known from the first batch on."""
+        """Which worker runs what, and the state that it holds. It is known from the first batch on."""
         return self._deployment.report()
 
     def timings(self, reset: bool = False) -> Timings:
@@ -155,3 +192,17 @@ class Trainer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _notify(callbacks: list[Any], event: str, trainer: Trainer, *logs: dict[str, float], **facts: bool) -> None:
+    for callback in callbacks:
+        if hasattr(callback, event):
+            getattr(callback, event)(trainer, *map(dict, logs), **facts)
+
+
+def _marking_last(batches: Iterator[Batch]) -> Iterator[tuple[Batch, bool]]:
+    held = next(batches)
+    for batch in batches:
+        yield held, False
+        held = batch
+    yield held, True

@@ -1,0 +1,33 @@
+"""What the driver keeps of the steps since the last update. Dense gradients stay on the workers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from containers.graph.pieces import Piece
+from containers.graph.values import Array
+from containers.training.updating import Pending
+
+
+class Accumulation:
+    def __init__(self) -> None:
+        self.steps, self.count = 0, 0.0
+        self._rows: defaultdict[Piece, list[tuple[Array, Array]]] = defaultdict(list)
+
+    def add(self, count: float, pieces: Sequence[Piece], arrays: Sequence[Array]) -> None:
+        """`arrays` has the ids and the values of each piece's sparse gradient."""
+        self.steps, self.count = self.steps + 1, self.count + count
+        for piece, ids, values in zip(pieces, arrays[::2], arrays[1::2], strict=True):
+            self._rows[piece].append((ids, values * count))
+
+    @property
+    def pending(self) -> Pending | None:
+        return tuple((p, sum(len(ids) for ids, _ in own)) for p, own in self._rows.items()) if self.steps else None
+
+    def sparse_means(self) -> list[Array]:
+        arrays: list[Array] = []
+        for own in self._rows.values():
+            ids, values = map(np.concatenate, zip(*own, strict=True))
+            arrays += ids, values / (self.count or 1)
+        return arrays

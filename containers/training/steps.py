@@ -1,0 +1,171 @@
+"""The graph of one step, or of one batch of inference, over all workers."""
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from containers.graph.graph import Graph, Origin, Rows
+from containers.graph.pieces import Piece
+from containers.graph.stored import Buffer, Parameter, Stored
+from containers.graph.structures import Structure, flatten
+from containers.graph.values import FLOAT64, Spec, Value
+from containers.modules.loss import Term, row_total
+from containers.modules.module import Module
+from containers.modules.optimizer import Optimizer
+from containers.modules.tracing import Signature, Tracer
+from containers.ops.aliasing import Join, reshaped
+from containers.ops.elementwise import scaled
+from containers.ops.losses import RequireFinite
+from containers.passes.commit import commit_last
+from containers.passes.differentiate import differentiate
+from containers.passes.optimize import optimize_forward
+from containers.passes.place import Placement
+from containers.passes.shard import Feed, Sharding, synchronize_gradients
+from containers.passes.simplify import prune
+from containers.training.objective import Objective
+from containers.training.updating import Pending, Updater
+
+
+class Purpose(enum.Enum):
+    STEP = enum.auto()
+    ACCUMULATE = enum.auto()  # a step that keeps its gradients for a later one
+    EVALUATE = enum.auto()
+    PREDICT = enum.auto()
+
+
+class Request(NamedTuple):
+    """All that tells one program of a Trainer from another."""
+
+    purpose: Purpose
+    gives_output: bool
+    x: Signature
+    y: Signature | None = None
+    weights: int | None = None  # how many
+    pending: Pending | None = None  # if there are gradients from earlier steps
+
+
+@dataclass
+class Recipe:
+    """What a Trainer was told."""
+
+    model: Module
+    objective: Objective
+    optimizers: Sequence[Optimizer]
+    clip_grad_norm: float | None
+    sync_batch_norm: bool
+    accumulators: dict[Parameter, Buffer] = field(default_factory=dict)
+
+    def groups(self) -> list[set[Parameter]]:
+        """Each optimizer's parameters."""
+        groups = [optimizer.chosen(self.model) for optimizer in self.optimizers]
+        for name, parameter in self.model.named_parameters():
+            if len(takers := [o for o, own in zip(self.optimizers, groups, strict=True) if parameter in own]) > 1:
+                raise ValueError(f"'{name}' is in the params of both {takers[0]!r} and {takers[1]!r}")
+            if parameter.requires_grad and not takers:
+                raise ValueError(f"'{name}' is in no optimizer's params; add it to one, or freeze it")
+        return groups
+
+
+@dataclass
+class Blueprint:
+    """Inputs: the random key, x, y, the weights, what is pending, each optimizer's clock, and the `feeds`.
+
+    Outputs: a vector of figures, any output of the model, then the sparse gradients to keep. The figures are how much
+    the batch counts among accumulated ones, the losses, and their totals.
+    """
+
+    graph: Graph
+    feeds: dict[Value, Feed]
+    stored: dict[int, Stored]
+    structure: Structure  # of the model's output
+    trained: list[tuple[Parameter, ...]] = field(default_factory=list)  # by each optimizer
+    sparse: list[Piece] = field(default_factory=list)
+
+
+def draw_up(recipe: Recipe, request: Request, place: Callable[[Graph], Placement]) -> Blueprint:
+    tracer = Tracer(training=request.purpose in (Purpose.STEP, Purpose.ACCUMULATE))
+    output = tracer.lower(recipe.model, tracer.inputs(request.x))
+    outputs, structure = flatten(output)
+    figures, seeds = _trace_losses(recipe.objective, request, tracer, output) if request.y else ([], [])
+    rows = next((x.shape[0] for x in reversed(tracer.graph.inputs) if x.rank), 0)
+    reached = _reaching(tracer.graph, [y for y, _ in seeds])
+
+    tracer.graph.outputs = [*figures, *(value for pair in seeds for value in pair), *outputs]
+    tracer.graph.has_fixed_weights = not tracer.training
+    placement = place(tracer.graph)
+    optimized = optimize_forward(placement.apply(tracer.graph))
+    kept = iter(optimized.outputs)
+    figures, seeds, outputs = [next(kept) for _ in figures], [(next(kept), next(kept)) for _ in seeds], list(kept)
+
+    sharding = Sharding(optimized, placement, rows, recipe.sync_batch_norm)
+    graph, blueprint = sharding.graph, Blueprint(sharding.graph, sharding.feeds, tracer.stored, structure)
+    graph.origin = Origin()
+    if figures:
+        numbers = [reshaped(graph.at(0), sharding.whole(figure, 0), (1,)) for figure in figures]
+        graph.outputs.append(graph.at(0).add(Join(0), *numbers))
+    graph.outputs += [sharding.whole(y, 0) for y in outputs if request.gives_output]
+    if tracer.training:
+        for head, loss in zip(recipe.objective.heads, figures[1:], strict=False):
+            graph.origin = Origin(type(head.loss).__name__, head.name)
+            for site, term in sharding.terms(loss):
+                graph.at(site).apply(RequireFinite("the loss"), term)
+        trainable = [parameter for parameter in tracer.trainable() if tracer.read(parameter) in reached]
+        pairs = [pair for y, slope in seeds for pair in sharding.seeds(y, slope)]
+        updater = Updater(sharding, placement, tracer.stored, _gradients(graph, placement, pairs, trainable))
+        _add_updates(recipe, request, updater, figures[0], blueprint)
+    blueprint.graph = prune(commit_last(graph, placement.workers))
+    return blueprint
+
+
+def _trace_losses(
+    objective: Objective, request: Request, tracer: Tracer, output: object
+) -> tuple[list[Value], list[tuple[Value, Value]]]:
+    """The figures, and each output that is trained with its gradient."""
+    assert request.y
+    graph, targets = tracer.graph, tracer.inputs(request.y)
+    weights = None if request.weights is None else graph.input(Spec((request.weights,), FLOAT64))
+    traced, seeds = objective.trace(tracer, output, targets, weights), []
+    terms: list[Term] = [term for _, term in traced]
+    for head, (own, term) in zip(objective.heads, traced, strict=True):
+        if head.weight and tracer.training:
+            pairs = zip(flatten(own)[0], term.slopes, strict=True)
+            seeds += [(y, scaled(graph, slope, head.weight)) for y, slope in pairs]
+    count = terms[0].total if len(terms) == 1 else row_total(graph, flatten(traced[0][0])[0][0], weights)
+    return [count, *(term.value for term in terms), *(term.total for term in terms)], seeds
+
+
+def _reaching(graph: Graph, ends: Sequence[Value]) -> set[Value]:
+    """This is asked before siblings merge, after which one that reaches no loss would get a gradient of zeros."""
+    reaching = set(ends)
+    for node in reversed(graph.nodes):
+        if not reaching.isdisjoint(node.outputs):
+            reaching.update(node.operands)
+    return reaching
+
+
+def _gradients(
+    graph: Graph, placement: Placement, seeds: list[tuple[Value, Value]], parameters: list[Parameter]
+) -> dict[Parameter, dict[Piece, Value | Rows]]:
+    """What each piece of each parameter gets where it lies."""
+    pieces = [(parameter, piece) for parameter in parameters for piece in placement.homes[parameter.key]]
+    found = differentiate(graph, seeds, [graph.state[piece] for _, piece in pieces], [p.site for _, p in pieces])
+    synchronize_gradients(graph)
+    gradients: dict[Parameter, dict[Piece, Value | Rows]] = {}
+    for (parameter, piece), gradient in zip(pieces, found, strict=True):
+        if gradient:
+            gradients.setdefault(parameter, {})[piece] = gradient
+    return gradients
+
+
+def _add_updates(recipe: Recipe, request: Request, updater: Updater, count: Value, blueprint: Blueprint) -> None:
+    groups = recipe.groups()
+    if request.purpose is Purpose.ACCUMULATE:
+        blueprint.sparse = updater.set_aside(recipe.accumulators, count)
+        return
+    if request.pending is not None:
+        updater.take_up(recipe.accumulators, count, request.pending)
+    scales = {} if recipe.clip_grad_norm is None else updater.clip_factors(recipe.clip_grad_norm)
+    for optimizer, group in zip(recipe.optimizers, groups, strict=True):
+        blueprint.trained.append(tuple(parameter for parameter in updater.parameters if parameter in group))
+        updater.update(optimizer, blueprint.trained[-1], scales)
