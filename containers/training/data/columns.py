@@ -98,17 +98,16 @@ class Selection:
 
     def arrange(self, arrays: Mapping[Any, Array]) -> Sequence[Any]:
         """`(x, y, weights)`, or `(x,)` without labels."""
+        return [self._fill(part, arrays) for part in self._parts]
 
-        def fill(wanted: Any) -> Any:
-            if isinstance(wanted, Mapping):
-                return {key: fill(part) for key, part in wanted.items()}
-            if isinstance(wanted, tuple):
-                return tuple(map(fill, wanted))
-            if isinstance(wanted, list):
-                return stacked([arrays[column] for column in wanted], list(map(self._describe, wanted)))
-            return None if wanted is None else arrays[wanted]
-
-        return list(map(fill, self._parts))
+    def _fill(self, wanted: Any, arrays: Mapping[Any, Array]) -> Any:
+        if isinstance(wanted, Mapping):
+            return {key: self._fill(part, arrays) for key, part in wanted.items()}
+        if isinstance(wanted, tuple):
+            return tuple(self._fill(part, arrays) for part in wanted)
+        if isinstance(wanted, list):
+            return stacked([arrays[column] for column in wanted], list(map(self._describe, wanted)))
+        return None if wanted is None else arrays[wanted]
 
 
 def _names_in(wanted: Any) -> Iterator[Any]:

@@ -10,7 +10,7 @@ from containers.graph.errors import ShapeError
 from containers.graph.values import Array
 from containers.training.data.arrays import ArraySource
 from containers.training.data.columns import Columns, Selection, names_of
-from containers.training.data.execution import Execution, require_ray
+from containers.training.data.execution import Execution, require_ray, require_room
 from containers.training.data.numbers import is_a
 from containers.training.data.source import Pass, ShuffleKey, Source
 from parallel import Engine
@@ -23,6 +23,7 @@ class DatasetSource(Source):
 
     def __init__(self, columns: Columns, name: str, size: int, engine: Engine, labelled: bool) -> None:
         require_ray(name)
+        require_room(columns.table, name, engine.room_for_ray_tasks())
         self._columns, self._name, self._size, self._engine, self._is_labelled = columns, name, size, engine, labelled
         self._selection: Selection | None = None
         self._execution: Execution | None = None

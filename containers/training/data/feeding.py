@@ -21,6 +21,8 @@ def feed(
     source: Source, *, seed: int = 0, epoch: int = 0, shuffle: bool = False, transform: Callable[..., Any] | None = None
 ) -> Iterator[Iterator[Batch]]:
     """The batches of one pass. Leaving the context ends whatever was reading them."""
+    if transform is not None and not callable(transform):
+        raise TypeError(f"transform must be a function of (x, y), not {transform!r}")
     is_inline = source.is_in_memory and transform is None
     batches = source.read((seed, epoch) if shuffle else None, private=not is_inline)
     if transform is not None:
@@ -30,14 +32,12 @@ def feed(
 
 
 def _transformed(batches: Pass, transform: Callable[..., Any], seed: int, epoch: int) -> Pass:
-    if not callable(transform):
-        raise TypeError(f"transform must be a function of (x, y), not {transform!r}")
     wants_rng, is_empty = "rng" in inspect.signature(transform).parameters, True
     with contextlib.closing(batches):
         for number, batch in enumerate(batches):
             given, name = batch[: 2 if batch.weights is None else 3], f"the transform's result for batch {number}"
             # As a spawn key, the number gives a stream apart from those that shuffle.
-            key = np.random.SeedSequence([seed, epoch], spawn_key=[number]) if wants_rng else None
+            key = np.random.SeedSequence([seed, epoch], spawn_key=[number])
             result = transform(*given, rng=np.random.default_rng(key)) if wants_rng else transform(*given)
             if len(checked_tuple(result, name)) != len(given):
                 raise TypeError(f"{name} must have the {len(given)} parts that it was given, not {len(result)}")

@@ -31,14 +31,16 @@ def numbers_of(data: Any, name: str, first_row: int = 0) -> Array:
             names = [f"column {label!r} of {name}" for label in data.columns]
             return stacked([numbers_of(data.iloc[:, at], names[at]) for at in range(len(names))], names)
         if is_a(data, "pyarrow", "Array", "ChunkedArray"):
-            return _from_arrow(data, name, np.arange(len(data)) + first_row)
+            return _from_arrow(data, name, first_row)
         if is_a(data, "pandas", "Series"):
             refuse_missing(np.asarray(data.array.isna()), name, first_row)
         elif is_a(data, "numpy.ma", "MaskedArray"):
             refuse_missing(np.ma.getmaskarray(data), name, first_row)
     array = _rectangular(data, name)
     if array.dtype == object:
-        array = _rectangular(array.tolist(), name)
+        objects, array = array, _rectangular(array.tolist(), name)
+        if array.dtype.kind == "f" and all(isinstance(value, int) for value in objects.flat):
+            array = objects.astype(np.uint64)  # NumPy makes floats of a list with integers on both sides of 2**63
     if array.dtype == object:
         refuse_missing(np.vectorize(lambda value: value is None)(array), name, first_row)
     if array.dtype.kind not in "biuf":
@@ -60,33 +62,31 @@ def refuse_missing(is_missing: Array, name: str, first_row: int) -> None:
         raise ValueError(f"{name} has a missing value (null, NaN or masked) in row {row}; fill it in or drop the row")
 
 
-def _from_arrow(values: Any, name: str, row_of: Array) -> Array:
-    """Lists are taken apart a level at a time, and `row_of` says which row each value at this level is from."""
+def _from_arrow(values: Any, name: str, first_row: int, per_row: int = 1) -> Array:
+    """Lists are taken apart a level at a time. At this level, each row has `per_row` values."""
     import pyarrow as pa
 
     if isinstance(values, pa.ChunkedArray):
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     if values.null_count:
-        refuse_missing(np.array(True), name, row_of[values.is_null().index(True).as_py()])
+        refuse_missing(np.array(True), name, first_row + values.is_null().index(True).as_py() // per_row)
     kind = values.type
     if isinstance(kind, pa.BaseExtensionType) and hasattr(kind, "shape") and None not in kind.shape:
-        tensors = _from_arrow(values.storage, name, row_of).reshape(len(values), *kind.shape)
+        tensors = _from_arrow(values.storage, name, first_row, per_row).reshape(len(values), *kind.shape)
         order = getattr(kind, "permutation", None)
         return tensors.transpose(0, *np.add(order, 1)) if order else tensors
     if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         lengths = values.value_lengths().to_numpy()
         if (is_odd := lengths != (width := lengths[0] if len(lengths) else getattr(kind, "list_size", 0))).any():
             raise ShapeError(
-                f"the lists in {name} differ in length: {width} in row {row_of[0]}, but {lengths[is_odd][0]} in row"
-                f" {row_of[is_odd][0]}; pad them to one length"
+                f"the lists in {name} differ in length: {width} in row {first_row}, but {lengths[is_odd][0]} in row"
+                f" {first_row + is_odd.argmax() // per_row}; pad them to one length"
             )
-        inner = values.flatten()
-        needs_rows = inner.null_count or not pa.types.is_primitive(inner.type)
-        items = _from_arrow(inner, name, row_of.repeat(width) if needs_rows else row_of)
+        items = _from_arrow(values.flatten(), name, first_row, per_row * int(width))
         return items.reshape(len(values), width, *items.shape[1:])
     if kind in (pa.string(), pa.large_string()):  # by type, so that a schema without rows is refused too
         return numbers_of(np.array([], str), name)
-    return numbers_of(values.to_numpy(zero_copy_only=False), name)
+    return numbers_of(values.to_numpy(zero_copy_only=False), name, first_row)
 
 
 def stacked(columns: Sequence[Array], names: Sequence[str]) -> Array:

@@ -44,7 +44,7 @@ class Parts:
     def _length_of(self, leaves: Sequence[Array | None]) -> int:
         lengths = {leaf.shape[:1] for leaf in leaves if leaf is not None}
         if len(lengths) == 1 and lengths != {()} and self._has_target == self._is_labelled:
-            return lengths.pop()[0]
+            return int(lengths.pop()[0])
         *given, weights = self.leaves if self._is_labelled else [*self._inputs, None]
         shapes = ", ".join(str(() if leaf is None else leaf.shape) for leaf in given)
         raise ShapeError(
