@@ -10,14 +10,13 @@ from typing import Any
 from parallel.arrays import Form, pack, unpack
 from parallel.cores import available_cores, checked_count
 from parallel.engine import Engine, Residents, Site, Task
-from parallel.errors import CapacityError, WorkerError, raise_first_failure
+from parallel.errors import WorkerError, raise_first_failure
 from parallel.interrupts import DeferredInterrupt
 from parallel.pool import Pool
 from parallel.ray_connection import CONNECTION
+from parallel.ray_reservation import Wish
 from parallel.ray_worker import RayWorker, run_task
 from parallel.shipping import Shipped
-
-_PRIVATE_SHARE = 0.001  # of a CPU per worker: on the local machine the user's counts rule, as with processes
 
 
 class Ray(Engine):
@@ -25,7 +24,8 @@ class Ray(Engine):
     private one on loopback, which is stopped again.
 
     There is one worker per node unless `workers` says otherwise. `threads`, `gpus` and `resources` are per worker.
-    They are reserved now; if that takes more than `timeout` seconds, `CapacityError` is raised.
+    They are reserved now; if that takes more than `timeout` seconds, `CapacityError` is raised. Inside a Tune
+    trial, or any other placement group, the workers stay within that.
     """
 
     message_nanoseconds = 1e6
@@ -45,48 +45,30 @@ class Ray(Engine):
         self._timeout, self._is_closed = timeout, False
         with contextlib.ExitStack() as undo:
             is_private = undo.enter_context(CONNECTION.use(address))
-            self._extras = {name: amount for name, amount in {"GPU": gpus, **(resources or {})}.items() if amount}
-            capacities = _cpus_per_node(self._extras)
-            self.workers = workers or max(len(capacities), 1)
-            self.threads = threads or _fair_share(capacities, self.workers)
-            self._cpus = _PRIVATE_SHARE if is_private else self.threads
-            self._reservation = self._reserve(undo)
+            extras = {name: amount for name, amount in {"GPU": gpus, **(resources or {})}.items() if amount}
+            self._reservation = Wish(workers, threads, extras).reserve(is_private, timeout, undo)
+            self.workers, self.threads = len(self._reservation.bundles), self._reservation.threads
             self._undo = undo.pop_all()
         self.pool = Pool(min(available_cores(), self.workers * self.threads))
 
-    def _reserve(self, undo: contextlib.ExitStack) -> Any:
-        import ray
-
-        bundle = {"CPU": self._cpus, **self._extras}
-        reservation = ray.util.placement_group([bundle] * self.workers, "SPREAD")
-        undo.callback(lambda: ray.is_initialized() and ray.util.remove_placement_group(reservation))
-        if not reservation.wait(self._timeout):
-            total, free = ray.cluster_resources(), ray.available_resources()
-            asked = ", ".join(f"{amount * self.workers:g} {name}" for name, amount in bundle.items())
-            offered = ", ".join(f"{total.get(name, 0):g} {name} ({free.get(name, 0):g} free)" for name in bundle)
-            raise CapacityError(
-                f"{self.workers} workers of {self.threads} threads need {asked}, each worker on one node, but after"
-                f" {self._timeout:g} s the cluster has {offered}; ask for less, or raise timeout= if it can grow"
-            )
-        return reservation
-
     def _on_worker(self, worker: int) -> dict[str, Any]:
-        from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
-
         if self._is_closed:
             raise RuntimeError(f"{self!r} is closed")
-        return {"scheduling_strategy": PlacementGroupSchedulingStrategy(self._reservation, worker)}
+        return {"scheduling_strategy": self._reservation.strategy(worker)}
 
     def room_for_ray_tasks(self) -> Any:
-        return self._on_worker(-1)["scheduling_strategy"] if self._cpus >= 1 else None
+        return self._reservation.strategy(None) if self._reservation.task_cpus >= 1 else None
 
     def run(self, tasks: Sequence[Task]) -> None:
-        remote, references = _remote(run_task), []
+        wave = len(tasks) if self._reservation.task_cpus else self.workers  # tasks without CPUs would all run at once
+        for start in range(0, len(tasks), max(wave, 1)):
+            self._run(tasks[start : start + wave])
+
+    def _run(self, tasks: Sequence[Task]) -> None:
+        remote, cpus, references = _remote(run_task), self._reservation.task_cpus, []
         for index, task in enumerate(tasks):
             name = getattr(task.function, "name", "branchwise")
-            placed = remote.options(
-                name=name, num_cpus=self._cpus, max_retries=0, **self._on_worker(index % self.workers)
-            )
+            placed = remote.options(name=name, num_cpus=cpus, max_retries=0, **self._on_worker(index % self.workers))
             forms = list(map(Form.of, task.outputs))
             references.append(placed.remote(task.function, self.threads, list(map(pack, task.inputs)), forms))
         raise_first_failure(replies := self._gather(references))
@@ -120,8 +102,8 @@ class Ray(Engine):
                 except ray.exceptions.RayError as error:
                     worker = references.index(reference) % self.workers
                     raise WorkerError(f"worker {worker} was lost: {str(error).splitlines()[0]}") from error
-            is_displaced = not ready and ray.util.placement_group_table(self._reservation)["state"] != "CREATED"
-            if is_displaced and not self._reservation.wait(self._timeout):
+            is_displaced = not ready and ray.util.placement_group_table(self._reservation.group)["state"] != "CREATED"
+            if is_displaced and not self._reservation.group.wait(self._timeout):
                 raise WorkerError(f"a worker's node was lost, and none took its place within {self._timeout:g} s")
         return [replies[reference] for reference in references]
 
@@ -135,24 +117,6 @@ def _remote(definition: Any) -> Any:
     import ray
 
     return ray.remote(definition)
-
-
-def _cpus_per_node(extras: Mapping[str, float]) -> list[float]:
-    """For each node that could hold a worker."""
-    import ray
-
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [
-        node["CPU"]
-        for node in nodes
-        if all(node.get(name, 0) >= amount for name, amount in {"CPU": 1, **extras}.items())
-    ]
-
-
-def _fair_share(capacities: list[float], workers: int) -> int:
-    """The most threads that each of `workers` equal workers can have."""
-    options = range(int(max(capacities, default=1)), 0, -1)
-    return next((threads for threads in options if sum(cpus // threads for cpus in capacities) >= workers), 1)
 
 
 class _RayResidents(Residents):

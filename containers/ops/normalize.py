@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from containers.graph.cuts import SUMMED, Cut, RowAxes
 from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
 from containers.graph.values import Array, DType, Spec, Value
 from containers.graph.views import Layout, View, matrix_of, pointer_of
@@ -37,7 +38,6 @@ class Moments(Op):
 
     reads = (Layout.CHANNELS,)
     writes = (Layout.DENSE,)
-    row_input = 0
 
     def infer(self, x: Value) -> list[Spec]:
         return [Spec(x.shape[1:2], x.dtype)] * 2
@@ -46,6 +46,10 @@ class Moments(Op):
         if not x.size:
             return [np.zeros(x.shape[1], x.dtype)] * 2
         return [moment(x, other_axes(x), np.float64).astype(x.dtype) for moment in (np.mean, np.var)]
+
+    def cut(self, node: Node, axes: RowAxes) -> Cut | None:
+        """The shards' results are not added but merged."""
+        return Cut(axes, [SUMMED] * 2) if axes[0] == 0 else None
 
     def emit(self, code: Emitter, x: View, mean: View, variance: View) -> None:
         rows, channels = cut(x.rows, code.shares), mean.size

@@ -138,8 +138,7 @@ class Sharding:
         if not cut or any(x.shape[axis] % self._rows for x, axis in pairs if x and axis not in (None, SUMMED)):
             self._axes.update((y, y.shape.index(self._rows)) for y in node.outputs if self._rows in y.shape)
             return None
-        if not isinstance(node.op, Moments):
-            self._axes.update((y, axis) for y, axis in zip(node.outputs, cut.outputs, strict=True) if axis != SUMMED)
+        self._axes.update((y, axis) for y, axis in zip(node.outputs, cut.outputs, strict=True) if axis != SUMMED)
         return cut
 
     def _run_whole(self, node: Node, site: int, keeps_values: bool = False) -> None:

@@ -1,0 +1,69 @@
+"""What workers send each other, and when. The answers are tested in training/test_data_parallel.py."""
+
+import numpy as np
+import pytest
+
+import containers as nn
+from containers.graph.structures import arrays_of
+from containers.modules.tracing import Signature
+from containers.ops.copy import Assign
+from containers.ops.exchange import Receive, Send
+from containers.ops.product import Product
+from containers.ops.updates import Update
+from containers.passes.partition import partition
+from containers.passes.place import EVERYWHERE, Placement
+from containers.training.objective import Objective
+from containers.training.steps import Purpose, Recipe, Request, draw_up
+from tests.modules.test_concat import inception
+
+
+def parts_of(model, x, y, workers=2, loss=None, sync_batch_norm=True):
+    recipe = Recipe(model, Objective(loss or nn.CrossEntropyLoss(), None), [nn.Adam()], None, sync_batch_norm)
+    request = Request(Purpose.STEP, False, *(Signature.of(*arrays_of(data, "data")) for data in (x, y)))
+    return partition(draw_up(recipe, request, lambda _: Placement(range(workers), EVERYWHERE)).graph, workers)
+
+
+def sends(part):
+    return [node for node in part.nodes if isinstance(node.op, Send)]
+
+
+def sent_bytes(parts):
+    return sum(value.nbytes for part in parts for node in sends(part) for value in node.operands)
+
+
+def mixture():
+    x = nn.Input(("N", 5, 8))
+    h = nn.LayerNorm(8)(x + nn.MultiheadAttention(8, 2, 0.1, batch_first=True, is_causal=True)(x))
+    experts = nn.stack([nn.GELU()(nn.Linear(8, 4)(h.mean(1))) for _ in range(3)])
+    return nn.Model(x, nn.einsum("ne,nec->nc", nn.Softmax()(nn.Linear(8, 3)(h[:, 0])), experts))
+
+
+@pytest.mark.parametrize(("build", "shape"), [(lambda: inception(nn), (3, 6, 6)), (mixture, (5, 8))])
+@pytest.mark.parametrize("workers", [2, 3])
+def test_no_activation_travels(build, shape, workers):
+    small, large = (parts_of(build(), np.zeros((rows, *shape)), np.zeros(rows, int), workers) for rows in (7, 700))
+    assert sent_bytes(small) == sent_bytes(large)
+    assert all(x.shape[0] <= -(-700 // workers) for part in large for x in part.inputs if x.rank > 1)
+
+
+def test_each_weight_goes_to_its_owner_and_back_once():
+    model = nn.Sequential(nn.Linear(100, 300), nn.Linear(300, 10))
+    weights = 4 * model.parameter_count()
+    assert 2 * 3 * weights < sent_bytes(parts_of(model, np.zeros((8, 100)), np.zeros(8, int), 4)) < 2.01 * 3 * weights
+
+
+def test_sibling_batch_norms_share_their_exchanges():
+    def messages(siblings, **settings):
+        model = nn.Concat(*(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)) for _ in range(siblings)))
+        return len(sends(parts_of(model, np.zeros((8, 4)), np.zeros(8, int), **settings)[0]))
+
+    assert messages(6) == messages(2) > messages(2, sync_batch_norm=False)
+
+
+def test_gradients_leave_and_weights_return_during_the_backward_pass():
+    model = nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(8)))
+    for part in parts_of(model, np.zeros((8, 1024), "float32"), np.zeros(8, int)):
+        last_product = max(index for index, node in enumerate(part.nodes) if isinstance(node.op, Product))
+        earlier = [node.op for node in part.nodes[:last_product]]
+        for kind in Send, Receive, Update, Assign:  # the last puts another worker's new weights in place
+            assert any(isinstance(op, kind) for op in earlier), kind
