@@ -45,6 +45,8 @@ class CrossEntropyLoss(Loss):
     def __init__(
         self, weight: ArrayLike | None = None, *, ignore_index: int = -100, label_smoothing: float = 0.0
     ) -> None:
+        if not isinstance(ignore_index, int | np.integer):
+            raise ValueError(f"ignore_index must be a whole number, not {ignore_index!r}")
         self.weight, self.ignore_index = _fixed_weights("weight", weight), ignore_index
         self.label_smoothing = real("label_smoothing", label_smoothing, 1)
 
@@ -78,9 +80,10 @@ class _ElementwiseLoss(Loss):
         if output.shape != one_array(target).shape:
             raise ShapeError(f"the output has shape {output.shape} but the target {target.shape}; they must be equal")
         total = row_total(graph, output, weights, math.prod(output.shape[1:]))
-        settings, factors = (None if array is None else _spread(graph, np.asarray(array), output) for array in arrays)
+        dtype = np.promote_types(output.dtype, np.float32)  # weights may be beyond the range of float16
+        settings, factors = (None if own is None else _spread(graph, np.asarray(own, dtype), output) for own in arrays)
         if weights:
-            weights = over_rows(graph, cast(graph, weights, output.dtype), output.shape)
+            weights = over_rows(graph, cast(graph, weights, dtype), output.shape)
             factors = graph.add(Multiply(), factors, weights) if factors else weights
         value, slopes = graph.apply(op, output, cast(graph, target, output.dtype), settings, factors, total)
         return Term(value, total, [slopes])
@@ -90,7 +93,7 @@ def _spread(graph: Graph, array: Array, like: Value) -> Value:
     shape = (1,) * (like.rank - array.ndim) + array.shape
     if len(shape) > like.rank or any(size not in (1, wanted) for size, wanted in zip(shape, like.shape, strict=True)):
         raise ShapeError(f"weights of shape {array.shape} do not fit an output of shape {like.shape}")
-    return expanded(graph, graph.add(Constant(array.reshape(shape).astype(like.dtype))), like.shape)
+    return expanded(graph, graph.add(Constant(array.reshape(shape).copy())), like.shape)
 
 
 class MSELoss(_ElementwiseLoss):

@@ -80,6 +80,8 @@ class _Constant(Schedule):
 
 
 def as_schedule(rate: Rate) -> Schedule:
+    if isinstance(rate, type):
+        raise TypeError(f"a schedule must be an instance: write {rate.__name__}(lr, steps=...)")
     return rate if isinstance(rate, Schedule) else _Function(rate) if callable(rate) else _Constant(rate)
 
 
@@ -166,7 +168,9 @@ class OneCycleLR(Schedule):
             raise ValueError("div_factor and final_div_factor must be above 0")
         self.pct_start, start = real("pct_start", pct_start, 1), real("max_lr", max_lr) / div_factor
         self.rates = start, float(max_lr), start / final_div_factor
-        low, high = real("base_momentum", base_momentum, 1), real("max_momentum", max_momentum, 1)
+        low, high = real("base_momentum", base_momentum), real("max_momentum", max_momentum)
+        if max(low, high) >= 1:
+            raise ValueError(f"base_momentum and max_momentum must be below 1, not {low} and {high}")
         self.momenta = (high, low, high) if cycle_momentum else None
 
     def _cycled(self, progress: Progress, start: float, turn: float, end: float) -> float:

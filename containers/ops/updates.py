@@ -101,7 +101,7 @@ class Update(Op):
         elif ids is not None:
             rows, gradient = _merged(gradient, ids)
         weights, *slots = parts = [None if array is None else array[rows] for array in state]
-        slope, rate = gradient if scale is None else gradient * float(scale), float(clock[RATE])
+        slope, rate = gradient if scale is None else gradient * scale.item(), float(clock[RATE])
         slope = slope + self.decay.coupled * weights if self.decay.coupled else slope
         weights *= 1 - rate * self.decay.decoupled
         weights -= rate * self.change(float(clock[MOMENTUM]), float(clock[self.index]), slope, *slots)

@@ -13,21 +13,21 @@ from containers.training.updating import Pending
 class Accumulation:
     def __init__(self) -> None:
         self.steps, self.count = 0, 0.0
-        self._rows: defaultdict[Piece, list[tuple[Array, Array]]] = defaultdict(list)
+        self._rows: defaultdict[Piece, list[tuple[Array, Array, float]]] = defaultdict(list)
 
     def add(self, count: float, pieces: Sequence[Piece], arrays: Sequence[Array]) -> None:
         """`arrays` has the ids and the values of each piece's sparse gradient."""
         self.steps, self.count = self.steps + 1, self.count + count
         for piece, ids, values in zip(pieces, arrays[::2], arrays[1::2], strict=True):
-            self._rows[piece].append((ids, values * count))
+            self._rows[piece].append((ids, values, count))
 
     @property
     def pending(self) -> Pending | None:
-        return tuple((p, sum(len(ids) for ids, _ in own)) for p, own in self._rows.items()) if self.steps else None
+        return tuple((p, sum(len(ids) for ids, _, _ in own)) for p, own in self._rows.items()) if self.steps else None
 
     def sparse_means(self) -> list[Array]:
         arrays: list[Array] = []
         for own in self._rows.values():
-            ids, values = map(np.concatenate, zip(*own, strict=True))
-            arrays += ids, values / (self.count or 1)
+            parts = [(ids, values * (count / (self.count or 1))) for ids, values, count in own]
+            arrays += map(np.concatenate, zip(*parts, strict=True))
         return arrays

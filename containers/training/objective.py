@@ -51,7 +51,8 @@ class Objective:
         for _, own in given or [((), loss)]:
             if not isinstance(own, Loss):
                 raise TypeError(f"expected an instance of Loss, but got {own!r}")
-        if spare := {path for path, _ in _leaves(weights)} - {(), *(path for path, _ in _leaves(loss))}:
+        self._paths = {path for path, _ in _leaves(loss)}
+        if spare := {path for path, _ in _leaves(weights)} - {(), *self._paths}:
             raise ValueError(f"loss_weights must mirror the losses, but no loss is at {list(spare.pop())}")
         self.heads = [
             Head(path, own, 1.0 if weights is None else real("a loss's weight", _part(weights, path, "loss_weights")))
@@ -63,8 +64,13 @@ class Objective:
         """One for each head, unless there is just the one loss. A bare array is for all."""
         if self.is_single:
             return y
-        is_shared = flatten(y)[1].kind is None
-        return tuple(y if is_shared else _part(y, head.path, "the target") for head in self.heads)
+        if flatten(y)[1].kind is None:
+            return (y,) * len(self.heads)
+        targets = tuple(_part(y, head.path, "the target") for head in self.heads)
+        for path, part in _leaves(y):
+            if part is not None and self._paths.isdisjoint(path[: end + 1] for end in range(len(path))):
+                raise ShapeError(f"the target must mirror the losses, but no loss is at {list(path)}")
+        return targets
 
     def trace(self, tracer: Tracer, output: Any, targets: Any, weights: Value | None) -> list[tuple[Any, Term]]:
         """Each head's output, with its loss."""

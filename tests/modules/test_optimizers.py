@@ -1,10 +1,20 @@
 import numpy as np
 import pytest
+import torch
 
 import containers
-from containers import SGD, Adagrad, Adam, Linear, MSELoss, ShapeError, Trainer
+from containers import SGD, Adagrad, Adam, AdamW, Linear, MSELoss, RMSprop, ShapeError, Trainer
 from tests.against_torch import every_dtype, state_of, torch_nn, train_twin, twins
-from tests.modules.support import TOLERANCE, assert_close, assert_same, assert_states_close, normal, raises, unchanged
+from tests.modules.support import (
+    TOLERANCE,
+    assert_close,
+    assert_same,
+    assert_states_close,
+    labels,
+    normal,
+    raises,
+    unchanged,
+)
 
 OPTIMIZERS = [
     ("SGD", {}),
@@ -23,7 +33,16 @@ OPTIMIZERS = [
     ("Adagrad", {"lr": 0.1, "initial_accumulator_value": 0.5}),
     ("Adagrad", {"lr": 0.1, "eps": 0.1}),
     ("Adagrad", {"lr": 0.1, "lr_decay": 0.1, "weight_decay": 0.05, "initial_accumulator_value": 0.2, "eps": 0.01}),
+    ("AdamW", {}),
+    ("AdamW", {"lr": 0.02, "betas": (0.5, 0.8), "eps": 0.01, "weight_decay": 0.5}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.8, "eps": 0.01, "weight_decay": 0.1}),
+    ("RMSprop", {"lr": 0.002, "momentum": 0.7}),
+    ("RMSprop", {"centered": True}),
+    ("RMSprop", {"alpha": 0.9, "eps": 0.01, "weight_decay": 0.05, "momentum": 0.5, "centered": True}),
 ]
+FULLEST = [OPTIMIZERS[index] for index in (4, 9, 15, 17, 22)]
+every_kind = pytest.mark.parametrize(("kind", "settings"), FULLEST, ids=[kind for kind, _ in FULLEST])
 BATCHES = [(normal(8, 5, seed=step), normal(8, 3, seed=100 + step)) for step in range(20)]
 
 
@@ -37,7 +56,8 @@ def by_hand(model, optimizer, batches):
         y, backward = model.forward(x, input_grad=False)
         value, gradient = loss.forward(y, target)
         backward(gradient())
-        optimizer.step(model)
+        for own in optimizer if isinstance(optimizer, list) else [optimizer]:
+            own.step(model)
         model.zero_grad()
         losses.append(value)
     return losses
@@ -57,8 +77,8 @@ class Race:
     def __init__(self, kind, settings, dtype="float64", build=network):
         self.model, self.twin = twins(build, dtype)
         self.optimizer = getattr(containers, kind)(**settings)
-        self.twin_optimizer = getattr(torch_nn, kind)(self.twin.parameters(), **settings)
-        self.tolerance = TOLERANCE[dtype]
+        self.twin_optimizer = getattr(torch.optim, kind)(self.twin.parameters(), **settings)
+        self.tolerance = (TOLERANCE | {"float16": 2e-2})[dtype]
 
     def check(self, train, batches):
         expected = train_twin(self.twin, torch_nn.MSELoss(), self.twin_optimizer, batches)
@@ -73,10 +93,42 @@ def test_twenty_steps(kind, settings, dtype, train):
     Race(kind, settings, dtype).check(train, BATCHES)
 
 
-@every_loop
+@pytest.mark.parametrize(("kind", "settings"), [OPTIMIZERS[1], OPTIMIZERS[5], *FULLEST], ids=str)
+def test_the_numpy_definitions(kind, settings):
+    large_eps = {} if kind == "SGD" else {"eps": 0.01}  # the default is 0 in float16
+    Race(kind, settings | large_eps, "float16").check(by_trainer, BATCHES)
+
+
+def lookup(nn):
+    return nn.Sequential(nn.Embedding(30, 19, sparse=nn is containers), nn.Flatten(), nn.Linear(38, 3))
+
+
+@every_kind
 @pytest.mark.parametrize(
-    ("kind", "settings"), [OPTIMIZERS[4], OPTIMIZERS[9], OPTIMIZERS[15]], ids=["SGD", "Adam", "Adagrad"]
+    ("train", "dtype"),
+    [(by_hand, "float64"), (by_trainer, "float64"), (by_trainer, "float32"), (by_trainer, "float16")],
 )
+def test_a_sparse_gradient_updates_only_its_rows(kind, settings, train, dtype):
+    race = Race(kind, settings | ({} if kind == "SGD" else {"eps": 0.01}), dtype, lookup)
+    table, kept = race.twin[0].weight, []
+
+    def keep_other_rows(optimizer, *_):
+        arrays = {"weight": table.data} | optimizer.state[table]
+        kept[:] = [{name: array.clone() for name, array in arrays.items() if array.ndim}]
+
+    def restore_other_rows(optimizer, *_):
+        others = ~table.grad.any(1)
+        for name, array in ({"weight": table.data} | optimizer.state[table]).items():
+            if array.ndim:
+                array[others] = kept[0][name][others] if name in kept[0] else 0
+
+    race.twin_optimizer.register_step_pre_hook(keep_other_rows)
+    race.twin_optimizer.register_step_post_hook(restore_other_rows)
+    race.check(train, [(labels(30, 8, 2, seed=step), y) for step, (_, y) in enumerate(BATCHES)])
+
+
+@every_loop
+@every_kind
 class TestState:
     def test_a_large_parameter(self, kind, settings, train):
         batches = [(normal(4, 601, seed=step), normal(4, 503)) for step in range(3)]
@@ -118,7 +170,62 @@ def test_a_gradient_of_the_wrong_shape_changes_nothing():
         Adam().step(layer)
 
 
-@pytest.mark.parametrize("kind", [SGD, Adam, Adagrad])
+@pytest.mark.parametrize("kind", [SGD, Adam, AdamW, Adagrad, RMSprop])
 def test_settings_are_keywords_only(kind):
     with raises(TypeError, "positional"):
         kind(0.1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "error"),
+    [
+        (SGD, {"lr": -1}, ValueError),
+        (SGD, {"lr": "0.1"}, ValueError),
+        (SGD, {"nesterov": True}, ValueError),
+        (AdamW, {"betas": (0.9, 1)}, ValueError),
+        (Adagrad, {"weight_decay": np.nan}, ValueError),
+        (RMSprop, {"alpha": 1.5}, ValueError),
+        (SGD, {"params": []}, TypeError),
+        (SGD, {"params": Linear(1, 1).parameters()}, TypeError),
+    ],
+)
+def test_a_wrong_setting_is_named(kind, settings, error):
+    with raises(error, *settings):
+        kind(**settings)
+
+
+@every_loop
+def test_groups(train):
+    model, twin = twins(network)
+    groups = [AdamW(lr=0.02, params="0.*.weight"), SGD(lr=0.1, momentum=0.9, params=["2.*", "*.bias"])]
+    theirs = [
+        torch.optim.AdamW([branch.weight for branch in twin[0]], lr=0.02),
+        torch.optim.SGD([twin[0][0].bias, *twin[2].parameters()], lr=0.1, momentum=0.9),
+    ]
+    theirs[0].register_step_post_hook(lambda *_: theirs[1].step() or theirs[1].zero_grad())
+    assert_close(train(model, groups, BATCHES), train_twin(twin, torch_nn.MSELoss(), theirs[0], BATCHES))
+    assert_states_close(model.state_dict(), state_of(twin))
+
+
+@pytest.mark.parametrize(
+    ("globs", "parts"),
+    [
+        (["*", "head.*"], ["'head.*'", "matches no parameter", "0.0.weight"]),
+        (["*.weight", ["2.*", "*.bias"]], ["'2.weight'", "both"]),
+        ([None, "2.bias"], ["'2.bias'", "both"]),
+        (["0.*", "2.weight"], ["'2.bias'", "no optimizer", "freeze"]),
+    ],
+)
+def test_groups_must_share_out_the_parameters(globs, parts):
+    with raises(ValueError, *parts):
+        Trainer(network(containers), MSELoss(), [SGD(params=own) for own in globs])
+
+
+def test_a_frozen_parameter_needs_a_group_only_once_it_thaws():
+    model = network(containers)
+    model[0].freeze()
+    with Trainer(model, MSELoss(), SGD(lr=0.1, params="2.*")) as trainer:
+        assert trainer.step(*BATCHES[0]) > trainer.step(*BATCHES[0])
+        model[0].unfreeze()
+        with unchanged(model), raises(ValueError, "'0.0.weight'", "no optimizer"):
+            trainer.step(*BATCHES[0])
