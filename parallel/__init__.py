@@ -1,7 +1,7 @@
 """Where work runs: threads, local processes or a Ray cluster. This package knows arrays and callables, not models."""
 
-from parallel.engine import Engine, Residents, Site, Task
-from parallel.errors import CapacityError, WorkerError
+from parallel.engine import Arguments, Engine, Residents, Site, Task
+from parallel.errors import Aborted, CapacityError, WorkerError
 from parallel.interrupts import DeferredInterrupt
 from parallel.pool import Pool
 from parallel.processes import Processes
@@ -10,6 +10,8 @@ from parallel.shipping import Shipped
 from parallel.threads import Serial, Threads, default_engine, engine_or_default
 
 __all__ = [
+    "Aborted",
+    "Arguments",
     "CapacityError",
     "DeferredInterrupt",
     "Engine",

@@ -9,6 +9,8 @@ import numpy as np
 from parallel.arrays import Array
 from parallel.pool import Pool
 
+Arguments = Sequence[tuple[Any, ...] | None]  # for each worker; None for one that has no part in a call
+
 
 class Task(NamedTuple):
     """`function(pool, inputs, outputs)` fills `outputs`, which may be slices of a larger result."""
@@ -21,7 +23,15 @@ class Task(NamedTuple):
 class Site(Protocol):
     """A worker, as the object that it hosts sees it."""
 
+    index: int
     pool: Pool
+    call: int  # it rises from call to call, and is the same on all workers
+
+    def is_near(self, peer: int) -> bool:
+        """Whether the two can share memory. The driver is peer -1."""
+
+    def shared_bytes(self, count: int) -> Array:
+        """Memory that a near peer who is sent it can keep, and see change."""
 
     def send(self, peer: int, tag: int, arrays: Sequence[Array]) -> None:
         """Post a copy of `arrays`, without waiting for the peer."""
@@ -34,8 +44,9 @@ class Residents(ABC):
     """One object on each worker."""
 
     @abstractmethod
-    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """Call a method of each, with its own arguments. If one raises, those that wait for it stop too."""
+    def call(self, method: str, arguments: Arguments, coming: Sequence[Sequence[Array]] = ()) -> list[Any]:
+        """Call a method of each, with its own arguments, whose arrays are only lent. If one raises, those that wait
+        for it stop too. `coming` has arrays, as they will be among each one's next arguments, to send meanwhile."""
 
     @abstractmethod
     def close(self) -> None: ...

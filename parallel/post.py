@@ -8,7 +8,7 @@ import functools
 import io
 import pickle
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
@@ -55,7 +55,7 @@ class _Unpacker(pickle.Unpickler):
 
 
 class Post:
-    def __init__(self, inbox: socket.socket, outboxes: Sequence[socket.socket]) -> None:
+    def __init__(self, inbox: socket.socket, outboxes: dict[int, socket.socket]) -> None:
         self.inbox, self.outboxes = inbox, outboxes
         self.heap, self._mappings = Heap(), Mappings()
 
@@ -82,7 +82,7 @@ class Post:
         return header, functools.partial(_read, list(map(self._mappings.attach, descriptors)), start, stop)
 
     def close(self) -> None:
-        for end in (self.inbox, *self.outboxes):
+        for end in (self.inbox, *self.outboxes.values()):
             end.close()
         self.heap.close()
 

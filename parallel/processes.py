@@ -1,7 +1,5 @@
 """The engine of local worker processes."""
 
-import contextlib
-import itertools
 import math
 import os
 import signal
@@ -10,22 +8,20 @@ import subprocess
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from parallel.arrays import Array, Form
 from parallel.cores import available_cores, checked_count
+from parallel.crew import Crew, CrewResidents
 from parallel.engine import Engine, Residents, Site, Task
 from parallel.errors import Failure, WorkerError, raise_first_failure
-from parallel.interrupts import DeferredInterrupt
 from parallel.lifeline import spawn
 from parallel.pool import Pool
 from parallel.post import Post
-from parallel.shipping import Shipped
-
-_PATIENCE_SECONDS = 0.1  # between checks that the awaited workers are alive
+from parallel.worker import DRIVER
 
 
 class Processes(Engine):
@@ -66,45 +62,33 @@ class Processes(Engine):
 
     def host(self, factory: Callable[[Site], object]) -> Residents:
         with self._lock:
-            return _ProcessResidents(self._live_crew(), self._lock, factory)
+            return CrewResidents(self._live_crew(), factory)
 
     def _free_workers(self) -> None:
         self._is_closed = True
         self._crew.stop()
 
 
-class _Crew:
-    """The processes themselves. Each has at most one request open."""
-
+class _Crew(Crew):
     def __init__(self, workers: int, threads: int) -> None:
-        inboxes, outboxes = zip(
-            *(socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM) for _ in range(workers + 1)), strict=True
-        )
-        self.post, self.size = Post(inboxes[-1], outboxes), workers
-        self.post.inbox.settimeout(_PATIENCE_SECONDS)
+        pairs = {number: socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM) for number in range(DRIVER, workers)}
+        super().__init__(workers, Post(pairs[DRIVER][0], {number: outbox for number, (_, outbox) in pairs.items()}))
         self._processes: list[subprocess.Popen[bytes]] = []
-        self.stop = weakref.finalize(self, _stop, os.getpid(), self._processes, self.post)
-        self._open_requests: dict[int, object] = {}
-        self.numbers = itertools.count(1)
-        writable = [outbox.fileno() for outbox in outboxes]
+        self._ending = weakref.finalize(self, _stop, os.getpid(), self._processes, self.post)
+        outboxes = [outbox.fileno() for outbox in self.post.outboxes.values()]
         environment = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-        for index, inbox in enumerate(inboxes[:-1]):
-            with inbox:
-                descriptors = [inbox.fileno(), *writable]
-                process = spawn(
-                    "parallel.process_worker",
-                    index,
-                    threads,
-                    inbox.fileno(),
-                    writable,
-                    pass_fds=descriptors,
-                    env=environment,
-                )
-                self._processes.append(process)
+        for index in range(workers):
+            with pairs[index][0] as inbox:
+                options = {"pass_fds": [inbox.fileno(), *outboxes], "env": environment}
+                arguments = index, threads, inbox.fileno(), outboxes
+                self._processes.append(spawn("parallel.process_worker", *arguments, **options))
 
     @property
     def is_alive(self) -> bool:
-        return self.stop.alive
+        return self._ending.alive
+
+    def stop(self) -> None:
+        self._ending()
 
     def run(self, tasks: Sequence[Task]) -> None:
         with self._conversation():
@@ -138,52 +122,11 @@ class _Crew:
             return output
         return Form.of(output).over(self.post.heap.allocate(output.nbytes))
 
-    def ask_all(self, verb: str, requests: Sequence[tuple[Any, ...]]) -> list[Any]:
-        call = next(self.numbers)
-        with self._conversation():
-            for worker, request in enumerate(requests):
-                self._request(worker, verb, call, request)
-            replies = dict(self._reply() for _ in requests)
-        raise_first_failure(ordered := [replies[worker] for worker in range(self.size)])
-        return ordered
-
-    @contextlib.contextmanager
-    def _conversation(self) -> Iterator[None]:
-        """One that is broken off cannot be taken up again, so that ends the workers. One Ctrl-C does not break it."""
-        if not self.is_alive:
-            raise WorkerError("the worker processes are gone")
-        with DeferredInterrupt():
-            try:
-                yield
-            except BaseException as error:
-                if self._open_requests or not isinstance(error, Exception):
-                    self.stop()
-                raise
-
-    def _request(self, worker: int, verb: str, call: int, content: object) -> None:
-        try:
-            self._open_requests[worker] = self.post.send(worker, (verb, call), content)
-        except ConnectionError:
-            raise self._loss(worker) from None
-
-    def _reply(self) -> tuple[int, Any]:
-        while True:
-            try:
-                worker, content = self.post.receive()
-            except TimeoutError:
-                for worker, process in enumerate(self._processes):
-                    if process.poll() is not None:
-                        raise self._loss(worker) from None
-            else:
-                del self._open_requests[worker]
-                return worker, content(False)
-
-    def _loss(self, worker: int) -> WorkerError:
-        process = self._processes[worker]
-        code = process.wait()
-        self.stop()
-        fate = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
-        return WorkerError(f"worker {worker} (pid {process.pid}) {fate}")
+    def _check_workers(self, suspect: int | None = None) -> None:
+        for worker, process in enumerate(self._processes):
+            if (code := process.wait() if worker == suspect else process.poll()) is not None:
+                fate = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+                raise WorkerError(f"worker {worker} (pid {process.pid}) {fate}")
 
 
 def _stop(owner: int, processes: list[subprocess.Popen[bytes]], post: Post) -> None:
@@ -193,18 +136,3 @@ def _stop(owner: int, processes: list[subprocess.Popen[bytes]], post: Post) -> N
         for process in processes:
             process.wait()
         post.close()
-
-
-class _ProcessResidents(Residents):
-    def __init__(self, crew: _Crew, lock: threading.RLock, factory: Callable[[Site], object]) -> None:
-        self._crew, self._lock, self._number = crew, lock, next(crew.numbers)
-        crew.ask_all("host", [(self._number, Shipped(factory, "the resident"))] * crew.size)
-
-    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        with self._lock:
-            return self._crew.ask_all("call", [(self._number, method, own) for own in arguments])
-
-    def close(self) -> None:
-        with self._lock:
-            if self._crew.is_alive:
-                self._crew.ask_all("evict", [(self._number,)] * self._crew.size)

@@ -2,21 +2,20 @@
 
 import contextlib
 import functools
-import itertools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from parallel.arrays import Form, pack, unpack
 from parallel.cores import available_cores, checked_count
+from parallel.crew import CrewResidents
 from parallel.engine import Engine, Residents, Site, Task
 from parallel.errors import WorkerError, raise_first_failure
-from parallel.interrupts import DeferredInterrupt
 from parallel.pool import Pool
 from parallel.ray_connection import CONNECTION
+from parallel.ray_crew import RayCrew, fetch
 from parallel.ray_reservation import Wish
 from parallel.ray_worker import RayWorker, run_task
-from parallel.shipping import Shipped
 
 
 class Ray(Engine):
@@ -42,7 +41,8 @@ class Ray(Engine):
     ) -> None:
         super().__init__()
         workers, threads = checked_count("workers", workers), checked_count("threads", threads)
-        self._timeout, self._is_closed = timeout, False
+        self._timeout, self._is_closed, self._lock = timeout, False, threading.Lock()
+        self._crew: RayCrew | None = None
         with contextlib.ExitStack() as undo:
             is_private = undo.enter_context(CONNECTION.use(address))
             extras = {name: amount for name, amount in {"GPU": gpus, **(resources or {})}.items() if amount}
@@ -77,31 +77,21 @@ class Ray(Engine):
                 output[...] = unpack(result)
 
     def host(self, factory: Callable[[Site], object]) -> Residents:
-        # Actors take none of the reservation's CPUs, which they would hold for life, so tasks can run beside them.
-        actor = _remote(RayWorker)
-        actors = [
-            actor.options(num_cpus=0, max_concurrency=2, **self._on_worker(index)).remote(
-                index, self.workers, self.threads
-            )
-            for index in range(self.workers)
-        ]
-        return _RayResidents(actors, factory, self._gather)
+        """The actors are started at first need, and again after the loss of one."""
+        with self._lock:
+            if not (self._crew and self._crew.is_alive):
+                places = [self._on_worker(index) for index in range(self.workers)]
+                self._crew = RayCrew(_remote(RayWorker), places, self.threads, self._gather)
+            return CrewResidents(self._crew, factory)
 
     def _gather(self, references: list[Any]) -> list[Any]:
         """Wait for all, but not for a worker that is dead, or whose node is."""
         import ray
 
-        replies, waiting = {}, references
+        replies, waiting = dict[Any, Any](), references
         while waiting:
             ready, waiting = ray.wait(waiting, num_returns=len(waiting), timeout=0.5)
-            for reference in ready:
-                try:
-                    replies[reference] = ray.get(reference)
-                except ray.exceptions.RayTaskError:
-                    raise
-                except ray.exceptions.RayError as error:
-                    worker = references.index(reference) % self.workers
-                    raise WorkerError(f"worker {worker} was lost: {str(error).splitlines()[0]}") from error
+            replies |= {own: fetch(own, references.index(own) % self.workers) for own in ready}
             is_displaced = not ready and ray.util.placement_group_table(self._reservation.group)["state"] != "CREATED"
             if is_displaced and not self._reservation.group.wait(self._timeout):
                 raise WorkerError(f"a worker's node was lost, and none took its place within {self._timeout:g} s")
@@ -109,6 +99,8 @@ class Ray(Engine):
 
     def _free_workers(self) -> None:
         self._is_closed = True
+        if self._crew:
+            self._crew.stop()
         self._undo.close()
 
 
@@ -117,36 +109,3 @@ def _remote(definition: Any) -> Any:
     import ray
 
     return ray.remote(definition)
-
-
-class _RayResidents(Residents):
-    def __init__(
-        self, actors: list[Any], factory: Callable[[Site], object], gather: Callable[[list[Any]], list[Any]]
-    ) -> None:
-        self._actors, self._gather = actors, gather
-        self._calls, self._lock = itertools.count(1), threading.Lock()
-        shipped = Shipped(factory, "the resident")
-        self._ask_all(lambda actor, _: actor.start.remote(actors, shipped))
-
-    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        with self._lock:
-            call = next(self._calls)
-            return self._ask_all(lambda actor, index: actor.call.remote(call, method, arguments[index]))
-
-    def _ask_all(self, ask: Callable[[Any, int], Any]) -> list[Any]:
-        if not self._actors:
-            raise WorkerError("the Ray workers are gone")
-        with DeferredInterrupt():
-            try:
-                replies = self._gather(list(map(ask, self._actors, itertools.count())))
-            except BaseException:
-                self.close()  # they may be waiting for one that is lost, or was never asked
-                raise
-        raise_first_failure(replies)
-        return replies
-
-    def close(self) -> None:
-        import ray
-
-        while self._actors and ray.is_initialized():
-            ray.kill(self._actors.pop())

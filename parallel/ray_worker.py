@@ -2,14 +2,17 @@
 
 import functools
 import queue
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from parallel.arrays import Array, Form, Packed, pack, unpack
+from parallel.neighbours import Door
 from parallel.pool import Pool
-from parallel.shipping import Shipped
-from parallel.worker import Address, Letter, Worker, attempt
+from parallel.ray_wire import Decoder, encode
+from parallel.worker import DRIVER, Address, Letter, Worker, attempt
 
+_KEPT_AHEAD = 2  # those for this call, and those for the next, which may overtake it
 _pool_of = functools.cache(Pool)
 
 
@@ -25,26 +28,54 @@ def run_task(function: Callable[..., None], threads: int, inputs: list[Packed], 
 
 
 class RayWorker(Worker):
-    """An actor. `deliver` runs on a thread beside the one that computes."""
+    """An actor. What comes from other hosts arrives on threads beside the one that computes."""
 
-    def __init__(self, index: int, count: int, threads: int) -> None:
-        super().__init__(index, count, threads)
-        self._mailbox: queue.SimpleQueue[Letter] = queue.SimpleQueue()
+    def __init__(self, index: int, count: int, threads: int, secret: bytes) -> None:
+        self._door = Door(index, secret)
+        super().__init__(index, count, threads, self._door.post)
+        self._letters: queue.SimpleQueue[Letter] = queue.SimpleQueue()
+        self._ahead: dict[int, Callable[[], list[Array]]] = {}  # arrays for a later call, by the one they came with
+        self._arrived = threading.Condition()
         self._peers: list[Any] = []
-        self._resident: object = None
 
-    def start(self, peers: list[Any], factory: Shipped) -> Any:
+    def door(self) -> str:
+        return self._door.name
+
+    def visit(self, doors: dict[int, str], peers: list[Any]) -> None:
         self._peers = peers
-        return attempt(lambda: setattr(self, "_resident", factory.unpickle()(self)))
+        self._door.visit(doors)
 
-    def call(self, call: int, method: str, arguments: tuple[Any, ...]) -> Any:
-        return self.take_part(call, lambda: getattr(self._resident, method)(*arguments))
+    def stay(self) -> None:
+        """It never returns, so the call fails when, and only when, the worker is lost."""
+        self._door.close()
+        if self.is_near(DRIVER):
+            self.serve()
+        threading.Event().wait()
 
-    def deliver(self, address: Address, arrays: list[Packed]) -> None:
-        self._mailbox.put((address, lambda: list(map(unpack, arrays))))
+    def request(self, verb: str, call: int, *chunks: bytes) -> Any:
+        self._door.closed.wait()
+        return self.obey(verb, call, Decoder(chunks, self._recall).load)
 
-    def _post(self, peer: int, address: Address, arrays: Sequence[Array]) -> None:
-        self._peers[peer].deliver.remote(address, list(map(pack, arrays)))
+    def expect(self, call: int, *chunks: bytes) -> None:
+        with self._arrived:
+            self._ahead[call] = functools.cache(Decoder(chunks, self._recall).load)
+            for old in sorted(self._ahead)[:-_KEPT_AHEAD]:
+                del self._ahead[old]
+            self._arrived.notify_all()
 
-    def _next_letter(self) -> Letter:
-        return self._mailbox.get()
+    def _recall(self, entry: tuple[int, int]) -> Array:
+        call, index = entry
+        with self._arrived:
+            return self._arrived.wait_for(lambda: self._ahead.get(call))()[index]  # type: ignore[misc]
+
+    def deliver(self, address: tuple[int, int, int], *chunks: bytes) -> None:
+        self._letters.put((Address(*address), Decoder(chunks, self._recall).load))
+
+    def send(self, peer: int, tag: int, arrays: Sequence[Array]) -> None:
+        if self.is_near(peer):
+            super().send(peer, tag, arrays)
+        else:
+            self._peers[peer].deliver.remote((self.call, self.index, tag), *encode(arrays))
+
+    def _next_letter(self, peer: int) -> Letter:
+        return super()._next_letter(peer) if self.is_near(peer) else self._letters.get()

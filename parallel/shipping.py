@@ -1,20 +1,31 @@
 """Sending code to workers."""
 
 import functools
+import io
 import pickle
 import sys
+import types
 import uuid
 from typing import Any
 
 import cloudpickle
+
+from parallel.sources import offer, sources_for
 
 
 class Shipped:
     """A pickled object, which each worker unpickles once, however often it is sent."""
 
     def __init__(self, content: object, name: str) -> None:
-        self.name, self._pickled, self._path = name, dumps(content, name), tuple(sys.path)
-        self._identity = uuid.uuid4()
+        try:
+            (pickler := _Pickler(stream := io.BytesIO())).dump(content)
+        except Exception as error:
+            error.add_note(
+                f"{name} could not be sent to a worker: all that a layer holds or refers to must be picklable"
+            )
+            raise
+        self.name, self._pickled, self._identity = name, stream.getvalue(), uuid.uuid4().bytes
+        self._imports = _imports_for(frozenset(pickler.modules), tuple(sys.path))
 
     def differs_from(self, other: "Shipped") -> bool:
         return self._pickled != other._pickled
@@ -24,8 +35,9 @@ class Shipped:
         return _open_once(self)
 
     def unpickle(self) -> Any:
-        # Classes from modules travel by name, so the worker looks for them where the sender does.
-        sys.path += [folder for folder in self._path if folder not in sys.path]
+        folders, sources = pickle.loads(self._imports)
+        sys.path += [folder for folder in folders if folder not in sys.path]
+        offer(sources)
         return pickle.loads(self._pickled)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -41,10 +53,21 @@ class Shipped:
 _open_once = functools.lru_cache(maxsize=4096)(Shipped.unpickle)
 
 
-def dumps(content: object, name: str) -> bytes:
-    try:
-        pickled: bytes = cloudpickle.dumps(content)
-    except Exception as error:
-        error.add_note(f"{name} could not be sent to a worker: all that a layer holds or refers to must be picklable")
-        raise
-    return pickled
+@functools.lru_cache(maxsize=256)
+def _imports_for(modules: frozenset[str], folders: tuple[str, ...]) -> bytes:
+    return pickle.dumps((folders, sources_for(modules)))
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """It notes the modules that the pickle names."""
+
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream)
+        self.modules: set[str] = set()
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, types.ModuleType):
+            self.modules.add(item.__name__)
+        elif isinstance(item, type) or callable(item):
+            self.modules.add(str(getattr(item, "__module__", "")))
+        return super().reducer_override(item)

@@ -4,9 +4,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from parallel.arrays import Array
 from parallel.cores import available_cores, checked_count
-from parallel.engine import Engine, Residents, Site, Task
+from parallel.engine import Arguments, Engine, Residents, Site, Task
 from parallel.pool import Pool
 
 
@@ -57,17 +59,27 @@ def engine_or_default(engine: Engine | None) -> Engine:
 
 class _OnlyResident(Residents):
     def __init__(self, pool: Pool, factory: Callable[[Site], object]) -> None:
-        self.pool = pool
-        self._resident = factory(self)
+        self._resident = factory(_OnlySite(pool))
+
+    def call(self, method: str, arguments: Arguments, coming: Sequence[Sequence[Array]] = ()) -> list[Any]:
+        return [getattr(self._resident, method)(*arguments[0] or ())]
+
+    def close(self) -> None:
+        self._resident = None
+
+
+class _OnlySite(Site):
+    def __init__(self, pool: Pool) -> None:
+        self.index, self.pool, self.call = 0, pool, 0
+
+    def is_near(self, peer: int) -> bool:
+        return True
+
+    def shared_bytes(self, count: int) -> Array:
+        return np.empty(count, np.uint8)
 
     def send(self, peer: int, tag: int, arrays: Sequence[Array]) -> None:
         raise IndexError(f"there is no peer {peer}")
 
     def receive(self, peer: int, tag: int) -> Sequence[Array]:
         raise IndexError(f"there is no peer {peer}")
-
-    def call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        return [getattr(self._resident, method)(*arguments[0])]
-
-    def close(self) -> None:
-        self._resident = None

@@ -1,13 +1,15 @@
-"""What a worker does, whatever carries its messages."""
+"""What a worker does. It talks to the processes of its own host through a `Post`."""
 
-from abc import ABC, abstractmethod
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from parallel.arrays import Array
 from parallel.errors import Aborted, Failure
 from parallel.pool import Pool
+from parallel.post import Post
 
+DRIVER = -1  # in place of a worker's number
 ABORT = -1  # the tag that says that its sender has failed
 
 
@@ -22,39 +24,74 @@ class Address(NamedTuple):
 Letter = tuple[Address, Callable[[], Sequence[Array]]]
 
 
-class Worker(ABC):
+class Worker:
     """A `Site`."""
 
-    def __init__(self, index: int, count: int, threads: int) -> None:
-        self.index, self.count, self.pool = index, count, Pool(threads)
-        self.unread: dict[Address, Callable[[], Sequence[Array]]] = {}
-        self._call = 0
+    def __init__(self, index: int, count: int, threads: int, post: Post) -> None:
+        self.index, self.count, self.pool, self.post, self.call = index, count, Pool(threads), post, 0
+        self._unread: dict[Address, Callable[[], Sequence[Array]]] = {}
+        self._sent: list[object] = []  # the driver sends the next request only when all this has been read
+        self._residents: dict[int, object] = {}
 
-    @abstractmethod
-    def _post(self, peer: int, address: Address, arrays: Sequence[Array]) -> None: ...
+    def serve(self) -> None:
+        """Obey a driver on this host."""
+        while True:
+            header, content = self.post.receive()
+            if isinstance(header, Address):
+                self._unread[header] = functools.partial(content, True)
+            else:
+                verb, call = header
+                reply = self.obey(verb, call, functools.partial(content, True))
+                self._sent.append(self.post.send(DRIVER, self.index, reply))
+                del reply
+            del content
 
-    @abstractmethod
-    def _next_letter(self) -> Letter: ...
-
-    def send(self, peer: int, tag: int, arrays: Sequence[Array]) -> None:
-        self._post(peer, Address(self._call, self.index, tag), arrays)
-
-    def receive(self, peer: int, tag: int) -> Sequence[Array]:
-        while (wanted := Address(self._call, peer, tag)) not in self.unread:
-            if Address(self._call, peer, ABORT) in self.unread:
-                raise Aborted
-            self.unread.update([self._next_letter()])
-        return self.unread.pop(wanted)()
-
-    def take_part(self, call: int, work: Callable[[], Any]) -> Any:
-        """Do this worker's part of a call to all. A failure is returned, after every peer has been told."""
-        self._call = call
-        self.unread = {address: letter for address, letter in self.unread.items() if address.call >= call}
-        result = attempt(work)
+    def obey(self, verb: str, call: int, content: Callable[[], Any]) -> Any:
+        """A failure is returned, after any peer that might wait for this worker has been told."""
+        self._sent.clear()
+        if verb == "run":
+            return attempt(lambda: self._run(*content()))
+        self.call = call
+        self._unread = {address: letter for address, letter in self._unread.items() if address.call >= call}
+        result = attempt(lambda: self._serve_resident(verb, *content()))
         if isinstance(result, Failure):
             for peer in set(range(self.count)) - {self.index}:
                 self.send(peer, ABORT, [])
         return result
+
+    def _run(self, function: Callable[..., None], inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        function(self.pool, inputs, outputs)
+
+    def _serve_resident(self, verb: str, number: int, *request: Any) -> Any:
+        if verb == "call":
+            method, arguments = request
+            return getattr(self._residents[number], method)(*arguments)
+        if verb == "host":
+            self._residents[number] = request[0].unpickle()(self)
+        else:
+            del self._residents[number]
+        return None
+
+    def is_near(self, peer: int) -> bool:
+        return peer in self.post.outboxes
+
+    def shared_bytes(self, count: int) -> Array:
+        return self.post.heap.allocate(count)
+
+    def send(self, peer: int, tag: int, arrays: Sequence[Array]) -> None:
+        self._sent.append(self.post.send(peer, Address(self.call, self.index, tag), arrays))
+
+    def receive(self, peer: int, tag: int) -> Sequence[Array]:
+        while (wanted := Address(self.call, peer, tag)) not in self._unread:
+            if Address(self.call, peer, ABORT) in self._unread:
+                raise Aborted
+            self._unread.update([self._next_letter(peer)])
+        return self._unread.pop(wanted)()
+
+    def _next_letter(self, peer: int) -> Letter:
+        """From anyone whose letters come the same way as those of `peer`."""
+        address, content = self.post.receive()
+        return address, functools.partial(content, True)
 
 
 def attempt(work: Callable[[], Any]) -> Any:

@@ -7,13 +7,13 @@ needed for progress: one that is asleep or late only costs its share of the spee
 
 import time
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from containers.kernels.atomics import fetch_add, read, relax, write
 from containers.kernels.blocks import INT, llvm_call
 from containers.kernels.compiler import ENTRY
-from containers.kernels.machine import CACHE_LINE, IS_X86
+from containers.kernels.machine import CACHE_LINE
 from containers.kernels.pointers import WORD, Pointer, pointer_like
 from containers.kernels.staging import Builder, Instruction, Operand, helper, primitive
 
@@ -26,7 +26,6 @@ DONE, FAILED, CURSORS = 0, LINE, 2 * LINE
 # The board is where helpers look for work: the posted job, a request to leave, and how many are inside a job.
 POSTED, DISMISSED, INSIDE, CALLERS, BOARD_WORDS = 0, 1, LINE, 2 * LINE, 3 * LINE
 
-_SPINS_PER_YIELD = 256
 _IDLE_SPINS = 1 << 16  # a millisecond or two: long enough to bridge the Python between two steps
 
 
@@ -43,30 +42,6 @@ _DATA = object.__basicsize__ // 8  # a NumPy array's C struct begins with the ad
 @helper
 def counter_words(phases: int, lanes: int) -> int:
     return CURSORS + lanes * (phases + LINE)
-
-
-@primitive(lambda *_: types.int64)
-def _fetch_add(builder: Builder, counter: Operand, amount: Operand) -> Instruction:
-    return builder.atomic_rmw("add", counter.value, amount.value, "seq_cst")
-
-
-@primitive(lambda *_: types.int64)
-def _read(builder: Builder, counter: Operand) -> Instruction:
-    return builder.load_atomic(counter.value, "seq_cst", 8)
-
-
-@primitive()
-def _write(builder: Builder, counter: Operand, value: Operand) -> None:
-    builder.atomic_rmw("xchg", counter.value, value.value, "seq_cst")
-
-
-@primitive()
-def _relax(builder: Builder, spins: Operand) -> None:
-    """One turn of a wait. Now and then it gives the core away, in case the awaited thread has none."""
-    if IS_X86:
-        llvm_call(builder, "llvm.x86.sse2.pause", ir.VoidType())
-    with builder.if_then(cgutils.is_null(builder, builder.urem(spins.value, WORD(_SPINS_PER_YIELD)))):
-        llvm_call(builder, "sched_yield", INT)
 
 
 @primitive(lambda: types.int64)
@@ -119,24 +94,24 @@ def _work_through(like: Pointer, address: int, lane: int) -> None:
             owner = (lane + turn) % lanes
             queue = bounds + (phase * lanes + owner)
             cursor, done = counters + (CURSORS + owner * (phases + LINE) + phase), 0
-            while queue[0] + _read(cursor) < queue[1]:  # reading first leaves a drained lane's line with its owner
-                index = queue[0] + _fetch_add(cursor, 1)
+            while queue[0] + read(cursor) < queue[1]:  # reading first leaves a drained lane's line with its owner
+                index = queue[0] + fetch_add(cursor, 1)
                 if index >= queue[1]:
                     break
                 task = tasks + index * TASK_WORDS
-                if not _read(counters + FAILED) and _call(
+                if not read(counters + FAILED) and _call(
                     task[FUNCTION], words + task[ARGUMENTS], task[START], task[STOP], scratch
                 ):
-                    _write(counters + FAILED, index + 1)
+                    write(counters + FAILED, index + 1)
                 times, ended = pointer_like(like, job[TIMES]) + index * TIME_WORDS, _now()
                 times[SPENT], times[BEGAN], times[ENDED], times[LANE] = times[SPENT] + ended - began, began, ended, lane
                 began, done = ended, done + 1
             if done:
-                _fetch_add(counters + DONE, done)
+                fetch_add(counters + DONE, done)
         spins = 0
-        while _read(counters + DONE) < bounds[(phase + 1) * lanes]:
+        while read(counters + DONE) < bounds[(phase + 1) * lanes]:
             spins += 1
-            _relax(spins)
+            relax(spins)
 
 
 def lead(board: Pointer, job: int) -> None:
@@ -145,31 +120,31 @@ def lead(board: Pointer, job: int) -> None:
     No helper is left inside it afterwards.
     """
     _prepare(pointer_like(board, job))
-    is_leader = _fetch_add(board + CALLERS, 1) == 0
+    is_leader = fetch_add(board + CALLERS, 1) == 0
     if is_leader:
-        _write(board + POSTED, job)
+        write(board + POSTED, job)
     else:
-        _fetch_add(board + CALLERS, -1)
+        fetch_add(board + CALLERS, -1)
     _work_through(board, job, 0)
     if is_leader:
-        _write(board + POSTED, 0)
+        write(board + POSTED, 0)
         spins = 0
-        while _read(board + INSIDE):
+        while read(board + INSIDE):
             spins += 1
-            _relax(spins)
-        _fetch_add(board + CALLERS, -1)
+            relax(spins)
+        fetch_add(board + CALLERS, -1)
 
 
 def assist(board: Pointer, lane: int) -> None:
     """Join the jobs that are posted on `board`, until none has come for a while."""
     idle = 0
-    while idle < _IDLE_SPINS and not _read(board + DISMISSED):
+    while idle < _IDLE_SPINS and not read(board + DISMISSED):
         idle += 1
-        if _read(board + POSTED):
-            _fetch_add(board + INSIDE, 1)
-            job = _read(board + POSTED)  # only now is the job sure to stay
+        if read(board + POSTED):
+            fetch_add(board + INSIDE, 1)
+            job = read(board + POSTED)  # only now is the job sure to stay
             if job:
                 _work_through(board, job, lane)
-            _fetch_add(board + INSIDE, -1)
+            fetch_add(board + INSIDE, -1)
             idle = 1
-        _relax(idle)
+        relax(idle)

@@ -31,6 +31,10 @@ def emit_copy(code: Emitter, x: View, y: View) -> None:
     code.call(binding, outer * inner * down.blocks * across.blocks)
 
 
+def _is_copyable(value: Value) -> bool:
+    return value.size > 0 and value.dtype.itemsize in _FLOATS
+
+
 class Pointwise(Op):
     """Each element of its output depends on that element of its inputs alone."""
 
@@ -52,7 +56,7 @@ class Copy(Pointwise):
         return [dy]
 
     def has_kernel(self, node: Node) -> bool:
-        return node.outputs[0].size > 0 and node.outputs[0].dtype.itemsize in _FLOATS
+        return _is_copyable(node.outputs[0])
 
     def emit(self, code: Emitter, x: View, y: View) -> None:
         emit_copy(code, *(view._replace(dtype=_FLOATS[y.dtype.itemsize]) for view in (x, y)))
@@ -90,7 +94,9 @@ class Assign(Op):
         state[...] = new
         return []
 
+    def has_kernel(self, node: Node) -> bool:
+        state, new = node.operands[:2]
+        return state.spec == new.spec and _is_copyable(state)
+
     def emit(self, code: Emitter, state: View, new: View, token: View) -> None:
-        if new.dtype != state.dtype or state.dtype not in KERNEL_DTYPES:
-            return code.interpret()
-        return emit_copy(code, new, state)
+        Copy().emit(code, new, state)

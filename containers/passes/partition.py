@@ -10,8 +10,11 @@ gradients go out, and weights come back, while it is still running.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from containers.graph.graph import Free, Graph, Node, Origin
 from containers.graph.values import DType, Value
@@ -30,16 +33,16 @@ class _Message(NamedTuple):
     round: int
 
 
-def partition(graph: Graph, workers: int) -> list[Graph]:
-    """Each part lists the inputs that it reads and the outputs that it computes; worker 0 has those that none does.
+def partition(graph: Graph, workers: int, lead: int = 0, halves: bool = False) -> list[Graph]:
+    """Each part lists the inputs that it reads and the outputs that it computes; `lead` has those that none does.
 
-    The graph's state is keyed by pieces.
+    The graph's state is keyed by pieces. With `halves`, large float32 values other than weights go as bfloat16.
     """
     rounds, parts = _Rounds(graph), []
     for site in range(workers):
         part = Graph(has_fixed_weights=graph.has_fixed_weights)
-        part.nodes = [replace(node, site=0) if node.site else node for node in _in_order(rounds, site)]
-        part.outputs = [value for value in graph.outputs if rounds.sites.get(value, 0) == site]
+        part.nodes = [replace(node, site=0) if node.site else node for node in _in_order(rounds, site, halves)]
+        part.outputs = [value for value in graph.outputs if rounds.sites.get(value, lead) == site]
         read = {value for node in part.nodes for value in node.operands}.union(part.outputs)
         part.inputs = [value for value in graph.inputs if value in read]
         part.state = {piece: value for piece, value in graph.state.items() if piece.site == site}
@@ -56,7 +59,7 @@ class _Rounds:
         pressing, bulk = self._weigh(graph)
         bucket = max(_BUCKET_BYTES, sum(bulk.values()) // (_BUCKETS * len(set(self.sites.values())) or 1))
         born, last_read, floors, unsent = Counter[Value](), Counter[Value](), Counter[int](), Counter[int]()
-        states = {value: value for value in graph.state.values()}  # and the views of them
+        self.states = states = {value: value for value in graph.state.values()}  # and the views of them
         for node in graph.nodes:
             turn = floors[node.site] if node.origin.stage == "backward" else 0
             for value in node.operands:
@@ -102,7 +105,7 @@ class _Rounds:
         return pressing, bulk
 
 
-def _in_order(rounds: _Rounds, site: int) -> list[Node]:
+def _in_order(rounds: _Rounds, site: int, halves: bool) -> list[Node]:
     graph, work = Graph(origin=_EXCHANGE), rounds.work[site]
     arrivals = {
         value: message for message, values in rounds.mail.items() if message.receiver == site for value in values
@@ -127,7 +130,7 @@ def _in_order(rounds: _Rounds, site: int) -> list[Node]:
         )
         run(urgent)
         for message in departures[turn]:
-            _send(graph, message, list(rounds.mail[message]))
+            _send(graph, message, list(rounds.mail[message]), rounds.states if halves else None)
         run(rest)
     return graph.nodes
 
@@ -151,12 +154,14 @@ def _bundles(values: list[Value]) -> list[list[Value]]:
     return list(bundles.values())
 
 
-def _send(graph: Graph, message: _Message, values: list[Value]) -> None:
+def _send(graph: Graph, message: _Message, values: list[Value], exact: Container[Value] | None) -> None:
     arrays = [
         graph.add(Join(0), *(reshaped(graph, value, (value.size,)) for value in bundle)) if bundle[1:] else bundle[0]
         for bundle in _bundles(values)
     ]
-    graph.apply(Send(message.receiver, message.round), *arrays)
+    is_large = [x.dtype == np.float32 and x in values and x.nbytes > _SMALL_BYTES for x in arrays]
+    halved = tuple(exact is not None and x not in exact and large for x, large in zip(arrays, is_large, strict=True))
+    graph.apply(Send(message.receiver, message.round, halved), *arrays)
 
 
 def _receive(graph: Graph, message: _Message, values: list[Value]) -> None:

@@ -147,9 +147,9 @@ class Frame:
         site, op = self.host.site, node.op
         assert site
         if isinstance(op, Send):
-            site.send(op.peer, op.round, [self._array(value) for value in node.operands])
+            site.send(op.peer, op.round, op.encode([self._array(value) for value in node.operands]))
         elif isinstance(op, Receive):
-            for value, array in zip(node.outputs, site.receive(op.peer, op.round), strict=True):
+            for value, array in zip(node.outputs, op.decode(site.receive(op.peer, op.round)), strict=True):
                 self._array(value, True)[...] = array
 
     def _task(self, node: Node, graph: Graph) -> Task:

@@ -58,7 +58,6 @@ class Program:
         self.external = {view.region: position for position, view in enumerate(layouts.external)}
         self.input_count, self.output_specs = len(graph.inputs), [value.spec for value in graph.outputs]
         self.bound = schedule.constants | {self.views[value].region: state[key] for key, value in graph.state.items()}
-        self.changes_state = any(node.op.mutates for node in graph.nodes)
         self.idle_tables: list[Tables] = []
         self.shipped: dict[Node, Shipped] = {}
 

@@ -8,6 +8,7 @@ from containers.graph.graph import Graph
 from containers.graph.pieces import Piece
 from containers.graph.values import Array
 from containers.runtime.frame import Host, run
+from containers.runtime.mailboxes import Connection, Mailboxes
 from containers.runtime.program import Program
 from containers.runtime.stopwatch import Reading
 from parallel import Shipped, Site
@@ -19,7 +20,8 @@ class Resident:
     def __init__(self, site: Site) -> None:
         self._host = Host(site.pool, site=site)
         self._state: dict[Piece, Array] = {}
-        self._programs: dict[int, Program] = {}
+        self._programs: dict[int, tuple[Program, Connection, bool]] = {}
+        self._mailboxes = Mailboxes(site)
         self._changes = 0
 
     def load(self, sources: Mapping[Piece, Callable[[], Array]]) -> None:
@@ -37,14 +39,20 @@ class Resident:
         for old in forgotten:
             self._programs.pop(old, None)
         graph = part.unpickle() if isinstance(part, Shipped) else part
-        self._programs[number] = Program(graph, self._state, self._host.pool.threads)
-        return self._programs[number].nbytes
+        changes_state, connection = any(node.op.mutates for node in graph.nodes), self._mailboxes.connect(graph)
+        program = Program(connection.graph, self._state, self._host.pool.threads)
+        self._programs[number] = program, connection, changes_state
+        return program.nbytes
 
     def run(self, number: int, inputs: Sequence[Array]) -> list[Array]:
-        program = self._programs[number]
+        program, connection, changes_state = self._programs[number]
         program.weights_stamp = self._changes
-        self._changes += program.changes_state
-        return run(program, self._host, inputs)
+        self._changes += changes_state
+        try:
+            return run(program, self._host, [*inputs, *connection.inputs()])
+        except BaseException:
+            connection.give_up()
+            raise
 
     def locate(self) -> tuple[str, int]:
         return socket.gethostname(), os.getpid()

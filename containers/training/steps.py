@@ -161,6 +161,8 @@ def _gradients(
 def _add_updates(recipe: Recipe, request: Request, updater: Updater, count: Value, blueprint: Blueprint) -> None:
     groups = recipe.groups()
     if request.purpose is Purpose.ACCUMULATE:
+        if recipe.clip_grad_norm is not None:
+            updater.clip_factors(recipe.clip_grad_norm)  # for its check, since a NaN that was kept would stay for good
         blueprint.sparse = updater.set_aside(recipe.accumulators, count)
         return
     if request.pending is not None:
