@@ -64,6 +64,7 @@ from containers.modules.schedules import CosineAnnealingLR, OneCycleLR, StepLR, 
 from containers.modules.shaping import Flatten, Index, Permute, ReduceMean, ReduceSum, Reshape
 from containers.modules.symbols import Input, constant
 from containers.ops.user_code import Context
+from containers.planning.hardware import Cluster
 from containers.training.callbacks import EarlyStopping, TensorBoard
 from containers.training.data import Columns
 from containers.training.history import History
@@ -92,6 +93,7 @@ __all__ = [
     "BatchNorm2d",
     "Branches",
     "Buffer",
+    "Cluster",
     "Columns",
     "Concat",
     "Concatenate",

@@ -1,12 +1,15 @@
-"""How many cores this process may use."""
+"""How many cores, and how much memory, this process may use."""
 
 import contextlib
 import math
 import operator
 import os
+import resource
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+import psutil
 
 
 def available_cores() -> int:
@@ -16,19 +19,38 @@ def available_cores() -> int:
 
 
 def cgroup_quotas(root: Path) -> Iterator[float]:
-    """The quota, in cores, of each cgroup that this process is in, and of those above them."""
+    """In cores."""
+    for quota, period in _cgroup_limits(root, "cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cpu.max"):
+        yield quota / period
+
+
+def host_memory() -> int:
+    """The bytes that this process and its neighbours have between them."""
+    limits = _cgroup_limits(Path("/"), "memory", ("memory.limit_in_bytes",), "memory.max")
+    return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
+
+
+def process_memory() -> float:
+    """The bytes that this process's own limits leave it."""
+    used = psutil.Process().memory_info()
+    limits = {resource.RLIMIT_DATA: used.data, resource.RLIMIT_AS: used.vms}
+    rooms = [limit - own for kind, own in limits.items() if (limit := resource.getrlimit(kind)[0]) >= 0]
+    return min(rooms, default=math.inf)
+
+
+def _cgroup_limits(root: Path, controller: str, old_files: tuple[str, ...], new_file: str) -> Iterator[list[int]]:
+    """Of each cgroup that this process is in, and of those above them, in either version of cgroups."""
     mount = root / "sys/fs/cgroup"
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)
-            if controllers and "cpu" not in controllers.split(","):
+            if controllers and controller not in controllers.split(","):
                 continue
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
             for level in (own := Path(group.lstrip("/")), *own.parents):
                 with contextlib.suppress(OSError):
-                    quota, period = " ".join((mount / controllers / level / name).read_text() for name in files).split()
-                    if quota not in ("max", "-1"):
-                        yield int(quota) / int(period)
+                    files = [mount / controllers / level / name for name in (old_files if controllers else [new_file])]
+                    if (words := " ".join(map(Path.read_text, files)).split())[0] not in ("max", "-1"):
+                        yield list(map(int, words))
 
 
 def _ray_assignment() -> Iterator[float]:

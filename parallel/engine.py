@@ -59,8 +59,6 @@ class Engine(ABC):
     threads: int  # per worker
     pool: Pool  # for what the caller's own process computes
     is_remote = True  # whether the workers are other processes
-    message_nanoseconds = 0.0  # between two workers, roughly
-    bytes_per_nanosecond = float("inf")
 
     def __init__(self) -> None:
         self.before_close: list[Callable[[], None]] = []

@@ -27,9 +27,6 @@ from parallel.worker import DRIVER
 class Processes(Engine):
     """Run on `workers` local processes of `threads` threads each. Unset counts share out the available cores."""
 
-    message_nanoseconds = 1e5
-    bytes_per_nanosecond = 4.0
-
     def __init__(self, workers: int | None = None, threads: int | None = None) -> None:
         super().__init__()
         workers, threads, cores = (

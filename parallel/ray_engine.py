@@ -27,9 +27,6 @@ class Ray(Engine):
     trial, or any other placement group, the workers stay within that.
     """
 
-    message_nanoseconds = 1e6
-    bytes_per_nanosecond = 0.3
-
     def __init__(
         self,
         address: str | None = None,

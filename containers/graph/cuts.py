@@ -1,6 +1,7 @@
 """How an operation falls apart into independent pieces along the rows of a batch."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -36,8 +37,9 @@ class Shard(NamedTuple):
 
 def apportion(total: int, speeds: Sequence[float]) -> list[tuple[int, int]]:
     """Consecutive ranges in proportion to `speeds`. The first is never empty unless `total` is 0."""
-    bounds = [-int(-total * reached // sum(speeds)) for reached in itertools.accumulate(speeds[:-1], initial=0)]
-    return list(itertools.pairwise([*(min(bound, total) for bound in bounds), total]))
+    unit = total / sum(speeds)
+    bounds = [math.ceil(round(reached * unit, 6)) for reached in itertools.accumulate(speeds[:-1], initial=0)]
+    return list(itertools.pairwise([*bounds, total]))
 
 
 def first_axis(axes: RowAxes) -> int:

@@ -3,6 +3,9 @@
 import functools
 import itertools
 import math
+import mmap
+import os
+import tempfile
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol, Self
 
@@ -15,7 +18,7 @@ from containers.graph.pieces import Piece
 from containers.graph.values import Array, DType, Shape, Spec
 from containers.kernels.machine import CACHE_LINE
 
-Fill = Callable[[Shape], ArrayLike]
+Fill = Callable[[Array, int], None]  # it fills a vector with the elements from that position on, in C order
 
 
 class Clock:
@@ -68,7 +71,12 @@ def aligned_copy(array: ArrayLike, spec: Spec) -> Array:
 
 
 def _filled(fill: Fill, spec: Spec, piece: Piece) -> Array:
-    return aligned_copy(piece.of(np.asarray(fill(spec.shape))), piece.spec(spec))
+    """Rows, or a run of elements, are made without the rest, so that a table may be larger than any one worker."""
+    if piece.axis:
+        return aligned_copy(piece.of(_filled(fill, spec, Piece(piece.key, piece.site))), piece.spec(spec))
+    array, unit = aligned_empty(*piece.spec(spec)), 1 if piece.axis is None else math.prod(spec.shape[1:])
+    fill(array.reshape(-1), unit * piece.span.start if piece.span else 0)
+    return array
 
 
 _keys = itertools.count()
@@ -148,6 +156,20 @@ class Stored:
             return functools.partial(aligned_copy, piece.of(self._array), piece.spec(self.spec))
         assert self._fill is not None
         return functools.partial(_filled, self._fill, self.spec, piece)
+
+    @property
+    def is_filled(self) -> bool:
+        return self._array is not None
+
+    def receptacle(self, on_disk: bool) -> Array:
+        """`storage`, for a caller who will write all of it. A new one may be a map of a nameless temporary file."""
+        if self._array is None and on_disk and self.nbytes:
+            with tempfile.TemporaryFile() as file:
+                os.posix_fallocate(file.fileno(), 0, self.nbytes)  # so that a full disk is an error, not a signal
+                self._array = np.ndarray(*self.spec, mmap.mmap(file.fileno(), 0))
+        elif self._array is None:
+            self._array = aligned_empty(*self.spec)
+        return self._array
 
     def latest(self) -> Array:
         if self.holder is not None:

@@ -7,10 +7,12 @@ together. Here the folder is named by a hash of every kernel source, and each fi
 import contextlib
 import functools
 import hashlib
+import json
 import os
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import numba
 import platformdirs
@@ -32,23 +34,39 @@ def _folder() -> Path:
     return Path(root, "kernels", digest.hexdigest()[:20])
 
 
-def read(symbol: str) -> MachineCode | None:
+def _read(name: str) -> bytes | None:
     try:
-        stored = (_folder() / symbol).read_bytes()
+        stored = (_folder() / name).read_bytes()
     except OSError:
         return None
     checksum, body = stored[:32], stored[32:]
-    if hashlib.sha256(body).digest() != checksum:
+    return body if hashlib.sha256(body).digest() == checksum else None
+
+
+def _write(name: str, body: bytes) -> None:
+    """If the folder cannot be written, the next process does the work again."""
+    with contextlib.suppress(OSError):
+        _folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=_folder(), delete=False) as draft:
+            draft.write(hashlib.sha256(body).digest() + body)
+        os.replace(draft.name, _folder() / name)
+
+
+def read(symbol: str) -> MachineCode | None:
+    if (body := _read(symbol)) is None:
         return None
     needs, _, object_file = body.partition(b"\n")
     return MachineCode(needs.decode().split(), object_file)
 
 
 def write(symbol: str, code: MachineCode) -> None:
-    """Keep `code` if the folder can be written; otherwise the next process compiles it again."""
-    body = " ".join(code.needs).encode() + b"\n" + code.object_file
-    with contextlib.suppress(OSError):
-        _folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=_folder(), delete=False) as draft:
-            draft.write(hashlib.sha256(body).digest() + body)
-        os.replace(draft.name, _folder() / symbol)
+    _write(symbol, " ".join(code.needs).encode() + b"\n" + code.object_file)
+
+
+def recall(subject: str) -> Any:
+    """A measurement that was made with these kernels on this kind of processor, or None."""
+    return json.loads(_read(f"measured {quote(subject, safe='')}") or "null")
+
+
+def remember(subject: str, figures: Any) -> None:
+    _write(f"measured {quote(subject, safe='')}", json.dumps(figures).encode())

@@ -51,10 +51,24 @@ class Work(NamedTuple):
 
 
 class Binding(NamedTuple):
-    """A compiled function with its arguments."""
+    """A function with its arguments. It is compiled only when its address is asked for, not to learn its cost."""
 
-    address: int
+    variant: "_Variant"
     words: list[int | Pointer]
+
+    @property
+    def address(self) -> int:
+        return self.variant.address
+
+
+class _Variant:
+    def __init__(self, function: Callable[..., None], kinds: list[NumbaType]) -> None:
+        self._function, self._kinds = function, kinds
+
+    @functools.cached_property
+    def address(self) -> int:
+        with global_compiler_lock:
+            return int(_linker().get_function_address(_load(self._function, self._kinds)))
 
 
 def kernel(function: Callable[Concatenate[Work, Arguments], None]) -> Callable[Arguments, Binding]:
@@ -63,8 +77,8 @@ def kernel(function: Callable[Concatenate[Work, Arguments], None]) -> Callable[A
 
     @functools.wraps(function)
     def bind_arguments(*arguments: Any) -> Binding:
-        address, words = bind(function, work, *arguments)
-        return Binding(address, words[len(work) :])
+        variant, words = bind(function, work, *arguments)
+        return Binding(variant, words[len(work) :])
 
     return cast(Callable[Arguments, Binding], bind_arguments)
 
@@ -87,18 +101,16 @@ def routine(function: Function) -> Function:
     return function
 
 
-_addresses: dict[Hashable, int] = {}
+_variants: dict[Hashable, _Variant] = {}
 
 
 def bind(function: Callable[..., None], *arguments: Any) -> Binding:
     words: list[int | Pointer] = []
     variant: list[Hashable] = [function]
     _flatten(arguments, words, variant)
-    if (key := tuple(variant)) not in _addresses:
-        with global_compiler_lock:
-            symbol = _load(function, [_type_of(argument) for argument in arguments])
-            _addresses[key] = _linker().get_function_address(symbol)
-    return Binding(_addresses[key], words)
+    if (key := tuple(variant)) not in _variants:
+        _variants[key] = _Variant(function, [_type_of(argument) for argument in arguments])
+    return Binding(_variants[key], words)
 
 
 def _flatten(arguments: Sequence[Any], words: list[int | Pointer], variant: list[Hashable]) -> None:

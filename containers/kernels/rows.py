@@ -19,15 +19,18 @@ def prefetch_row(row: Pointer, width: int) -> None:
 
 
 @kernel
-def look_up(work: Work, table: Pointer, rows: int, width: int, ids: Pointer, y: Matrix) -> None:
-    """An item is an id. One that is out of range fails, and is not followed."""
+def look_up(work: Work, table: Pointer, first: int, held: int, rows: int, width: int, ids: Pointer, y: Matrix) -> None:
+    """`table` holds some of the `rows`, and the others give zeros. An item is an id. One that is out of range fails."""
     for item in range(work.start, work.stop):
-        prefetch_row(table + ids[min(item + AHEAD, work.stop - 1)] * width, width)
+        prefetch_row(table + (ids[min(item + AHEAD, work.stop - 1)] - first) * width, width)
         if not 0 <= ids[item] < rows:
             work.failed[0] = 1
             return
-        source, to = table + ids[item] * width, at(y, item, 0).data
+        source, to = table + (ids[item] - first) * width, at(y, item, 0).data
         prefetch_row(at(y, item + LEAD, 0).data, width)
+        if not first <= ids[item] < first + held:
+            clear(to, width)
+            continue
         for column in range(0, width, lanes(table)):
             store(to + column, load(source + column, width - column), width - column)
 

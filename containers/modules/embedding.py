@@ -39,9 +39,9 @@ class Embedding(Module):
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
             raise ValueError(f"padding_idx={padding_idx} is no row of a table of {num_embeddings}")
         self.padding_idx, self.sparse = None if padding_idx is None else padding_idx % num_embeddings, sparse
-        self.weight = Parameter.planned(
-            Spec((self.num_embeddings, self.embedding_dim), FLOAT32), normal_fill(self.padding_idx)
-        )
+        width, row = self.embedding_dim, self.padding_idx
+        zeros = range(0) if row is None else range(row * width, (row + 1) * width)
+        self.weight = Parameter.planned(Spec((self.num_embeddings, width), FLOAT32), normal_fill(zeros))
 
     def _lookup(self, tracer: Tracer, ids: Any) -> tuple[Lookup, Value, Value]:
         """The operation, the table, and the ids in one axis."""

@@ -89,6 +89,10 @@ class Optimizer(ABC):
     def slot_starts(self) -> tuple[float | None, ...]:
         """The initial value of each array of state that the update keeps beside a parameter; None if unused."""
 
+    @property
+    def slot_count(self) -> int:
+        return sum(start is not None for start in self.slot_starts())
+
     def _decay(self) -> Decay:
         return Decay(float(self.weight_decay), 0.0)
 
@@ -133,7 +137,7 @@ class Optimizer(ABC):
         return twin
 
     def slots(self, parameter: Parameter) -> list[Buffer | None]:
-        kept, slots = self._slots.setdefault(parameter, {}), list[Buffer | None]([None] * SLOTS)
+        kept, slots = self._slots.setdefault(parameter, {}), list[Buffer | None]([None] * len(self.slot_starts()))
         for index, start in enumerate(self.slot_starts()):
             if start is not None:
                 slots[index] = kept.setdefault(index, Buffer.planned(parameter.spec, constant_fill(start)))
@@ -156,7 +160,8 @@ class Optimizer(ABC):
     ) -> Value:
         """Update the weights and slots in `state`, of the parameter with that number on the clock. Returns a token."""
         ids, values = gradient if isinstance(gradient, Rows) else (None, gradient)
-        return graph.add(self.update(FIRST_STEP + number), *state, values, ids, scale, clock, None)
+        absent = [None] * (1 + SLOTS - len(state))
+        return graph.add(self.update(FIRST_STEP + number), *state, *absent, values, ids, scale, clock, None)
 
     def add_updates(self, graph: Graph, tracer: Tracer, gradients: dict[Parameter, Value | Rows]) -> None:
         """For a graph that runs in one process."""

@@ -2,13 +2,16 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from containers.graph.stored import Fill
-from containers.graph.values import Array, Shape
+from containers.graph.values import Array
 from containers.ops.dropout import salt_of
+
+_CHUNK = 1 << 18  # numbers drawn at a time
 
 
 class Seed:
@@ -40,22 +43,30 @@ def uniform_fill(bound: float) -> Fill:
 
 
 def constant_fill(value: float) -> Fill:
-    return functools.partial(np.broadcast_to, value)
+    return functools.partial(_constant, value)
 
 
-def normal_fill(zero_row: int | None) -> Fill:
-    return functools.partial(_normal, (_current.number, next(_current.draws)), zero_row)
+def normal_fill(zeros: range) -> Fill:
+    return functools.partial(_normal, (_current.number, next(_current.draws)), zeros)
 
 
-def _normal(key: tuple[int, int], zero_row: int | None, shape: Shape) -> Array:
-    numbers = np.random.default_rng(key).standard_normal(shape, np.float32)
-    if zero_row is not None:
-        numbers[zero_row] = 0
-    return numbers
+def _constant(value: float, vector: Array, start: int) -> None:
+    vector[...] = value
 
 
-def _uniform(key: tuple[int, int], bound: float, shape: Shape) -> Array:
-    numbers = np.random.default_rng(key).random(shape, np.float32)
-    numbers -= 0.5
-    numbers *= 2 * bound
-    return numbers
+def _normal(key: tuple[int, int], zeros: range, vector: Array, start: int) -> None:
+    generator = np.random.default_rng(key)
+    _draw(lambda count: generator.standard_normal(count, np.float32), vector, start)
+    vector[max(zeros.start - start, 0) : max(zeros.stop - start, 0)] = 0
+
+
+def _uniform(key: tuple[int, int], bound: float, vector: Array, start: int) -> None:
+    generator = np.random.default_rng(key)
+    _draw(lambda count: (generator.random(count, np.float32) - 0.5) * (2 * bound), vector, start)
+
+
+def _draw(draw: Callable[[int], Array], vector: Array, start: int) -> None:
+    for skipped in range(0, start, _CHUNK):
+        draw(min(_CHUNK, start - skipped))
+    for position in range(0, len(vector), _CHUNK):
+        vector[position : position + _CHUNK] = draw(min(_CHUNK, len(vector) - position))

@@ -28,6 +28,19 @@ class EvenOffsets(Op):
 
 
 @dataclass(frozen=True)
+class Positions(Op):
+    """Ids for a table of the rows that other ids gave: each one's position, or for padding the one after the last."""
+
+    padding: int | None
+
+    def infer(self, ids: Value) -> list[Spec]:
+        return [ids.spec]
+
+    def compute(self, ids: Array) -> list[Array]:
+        return [np.where(ids != self.padding, np.arange(len(ids)), len(ids))]
+
+
+@dataclass(frozen=True)
 class PoolBags(Op):
     """Inputs: the table, the ids, and where each bag starts. The second output has the winners, for maxima."""
 

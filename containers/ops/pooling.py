@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from containers.graph.cuts import Cut, RowAxes, first_axis
 from containers.graph.graph import Emitter, Gradients, Graph, Node, Op
 from containers.graph.values import Array, DType, Shape, Spec, Value
 from containers.graph.views import Layout, View, matrix_of
@@ -73,13 +74,17 @@ def _visits(axes: tuple[Windows, ...], x: Value) -> int:
 
 
 @dataclass(frozen=True)
-class MaxPool(Op):
-    """The maxima, and for the gradient the place of each in its window: the first, or the last NaN."""
-
+class _Pool(Op):
     axes: tuple[Windows, ...]
 
     reads = writes = (Layout.CHANNELS,)
-    row_input = 0
+
+    def cut(self, node: Node, axes: RowAxes) -> Cut | None:
+        return Cut(axes, [axis] * len(node.outputs)) if (axis := first_axis(axes)) < 2 else None
+
+
+class MaxPool(_Pool):
+    """The maxima, and for the gradient the place of each in its window: the first, or the last NaN."""
 
     def infer(self, x: Value) -> list[Spec]:
         return [Spec(_pooled(self.axes, x), x.dtype), Spec(_pooled(self.axes, x), _winner_dtype(self.axes))]
@@ -101,14 +106,8 @@ class MaxPool(Op):
         _emit(code, kernels.maximum, self.axes, x, winners, y, finish_of(y.dtype))
 
 
-@dataclass(frozen=True)
-class AveragePool(Op):
+class AveragePool(_Pool):
     """A weighted average, which an interpolation is too."""
-
-    axes: tuple[Windows, ...]
-
-    reads = writes = (Layout.CHANNELS,)
-    row_input = 0
 
     def infer(self, x: Value) -> list[Spec]:
         return [Spec(_pooled(self.axes, x), x.dtype)]

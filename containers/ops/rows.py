@@ -18,6 +18,7 @@ class Lookup(Op):
     sparse: bool
     padding: int | None  # the row that gets no gradient
     unsigned: bool = False  # whether the ids were, before they became int64
+    fragment: tuple[int, int] | None = None  # its first row, and the whole table's count. Other ids give zeros
 
     reads = (Layout.DENSE,)
     writes = (Layout.CHANNELS,)
@@ -29,37 +30,48 @@ class Lookup(Op):
         return [Spec((ids.size, table.shape[1]), table.dtype)]
 
     def compute(self, table: Array, ids: Array) -> list[Array]:
-        for wrong in ids[(ids < 0) | (ids >= len(table))][:1]:
+        first, rows = self.fragment or (0, len(table))
+        for wrong in ids[(ids < 0) | (ids >= rows)][:1]:
             given = np.uint64(wrong) if self.unsigned else wrong
-            raise LabelError(f"id {given} is out of range for a table of {len(table)} rows (0 to {len(table) - 1})")
-        return [table[ids]]
+            raise LabelError(f"id {given} is out of range for a table of {rows} rows (0 to {rows - 1})")
+        is_here = (first <= ids) & (ids < first + len(table))
+        return [np.where(is_here[:, None], table[(ids - first) * is_here], 0)]
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         table, ids = node.operands
         return [self.table_gradient(graph, table, ids, dy)]
 
     def table_gradient(self, graph: Graph, table: Value, ids: Value, values: Value) -> Value | Rows:
-        rows = Rows(ids if self.padding is None else graph.add(Without(self.padding), ids), values)
+        if self.fragment or self.padding is not None:
+            ids = graph.add(Reached(self.fragment[0] if self.fragment else 0, table.shape[0], self.padding), ids)
+        rows = Rows(ids, values)
         return rows if self.sparse else graph.add(Scatter(table.shape), *rows)
 
     def cost(self, node: Node) -> float:
         return traffic_cost(2 * node.outputs[0].nbytes) + node.operands[1].size * NANOSECONDS_PER_ROW
 
     def emit(self, code: Emitter, table: View, ids: View, y: View) -> None:
-        code.call(kernels.look_up(table.pointer, table.shape[0], table.shape[1], ids.pointer, y.matrix), ids.size)
+        (held, width), (first, rows) = table.shape, self.fragment or (0, table.shape[0])
+        code.call(kernels.look_up(table.pointer, first, held, rows, width, ids.pointer, y.matrix), ids.size)
 
 
 @dataclass(frozen=True)
-class Without(Op):
-    """Ids, with one of them made to stand for no row."""
+class Reached(Op):
+    """The row that each id's gradient goes to among `count` from `first` on, or -1."""
 
-    id: int
+    first: int
+    count: int
+    padding: int | None
 
     def infer(self, ids: Value) -> list[Spec]:
         return [ids.spec]
 
     def compute(self, ids: Array) -> list[Array]:
-        return [np.where(ids == self.id, -1, ids)]
+        return [
+            np.where(
+                (ids != self.padding) & (self.first <= ids) & (ids < self.first + self.count), ids - self.first, -1
+            )
+        ]
 
 
 @dataclass(frozen=True)

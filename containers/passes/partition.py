@@ -22,8 +22,8 @@ from containers.ops.aliasing import Join, Reshape, Split, Window, reshaped
 from containers.ops.exchange import Receive, Send
 
 _EXCHANGE = Origin("exchange", stage="exchange")
-_BUCKET_BYTES = 1 << 20
-_BUCKETS = 8  # at most, since each costs a message
+BUCKET_BYTES = 1 << 20
+BUCKETS = 8  # at most, since each costs a message
 _SMALL_BYTES = 32 << 10  # a copy of this costs less than one more array in a message
 
 
@@ -57,7 +57,7 @@ class _Rounds:
         self.work: defaultdict[int, defaultdict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
         self.mail: defaultdict[_Message, dict[Value, None]] = defaultdict(dict)
         pressing, bulk = self._weigh(graph)
-        bucket = max(_BUCKET_BYTES, sum(bulk.values()) // (_BUCKETS * len(set(self.sites.values())) or 1))
+        bucket = max(BUCKET_BYTES, sum(bulk.values()) // (BUCKETS * len(set(self.sites.values())) or 1))
         born, last_read, floors, unsent = Counter[Value](), Counter[Value](), Counter[int](), Counter[int]()
         self.states = states = {value: value for value in graph.state.values()}  # and the views of them
         for node in graph.nodes:

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from containers.graph.cuts import SUMMED, Cut, Shard, apportion
+from containers.graph.cuts import SUMMED, Cut, Shard
 from containers.graph.graph import Graph, Node, in_running_order
+from containers.graph.pieces import Piece
 from containers.graph.values import Value
 from containers.ops.aliasing import Join, Split
 from containers.ops.broadcast import Expand, expanded
@@ -38,8 +39,7 @@ class Sharding:
         self.graph = replace(original.with_nodes([]), state={}, outputs=[])
         self.feeds: dict[Value, Feed] = {}
         self._workers, self._rows, self._is_synchronised = placement.workers, rows, sync_batch_norm
-        spans = zip(placement.sites, apportion(rows, [1] * len(placement.sites)), strict=True)
-        self._shards = [(site, Shard(start, stop, rows)) for site, (start, stop) in spans if start < stop]
+        self._shards = [(site, Shard(own.start, own.stop, rows)) for site, own in placement.shards(rows)]
         self._inputs, self._producers = set(original.inputs), original.producers()
         self._copies: defaultdict[Value, dict[int, Value]] = defaultdict(dict)  # whole, by site
         self._pinned: dict[Value, int] = {}  # those that only one site computes
@@ -50,11 +50,11 @@ class Sharding:
         self._axes = {x: 0 for x in original.inputs if is_split and x.shape[:1] == (rows,)}  # where their rows lie
 
         for key, value in original.state.items():
-            for piece in placement.homes[key]:
+            for piece in (pieces := [key] if isinstance(key, Piece) else placement.homes[key]):
                 copy = self._copies[value][piece.site] = Value(*value.spec) if self._copies[value] else value
                 self.graph.state[piece] = copy
-            if len(placement.homes[key]) < len(self._workers):
-                self._pinned[value] = placement.homes[key][0].site
+            if len(pieces) < len(self._workers):
+                self._pinned[value] = pieces[0].site
         for node in original.nodes:
             self.graph.origin = node.origin
             self._place(node)
@@ -74,13 +74,13 @@ class Sharding:
         """Values that add up to it, with their sites, at the cost of no message."""
         if self._born_as.get(value) == SUMMED:
             return [(site, part) for (site, _), part in zip(self._shards, self._parts[value, SUMMED], strict=True)]
-        return [(site := self._pinned.get(value, 0), self.whole(value, site))]
+        return [(site := self._pinned.get(value, self._workers[0]), self.whole(value, site))]
 
     def seeds(self, output: Value, slope: Value) -> list[tuple[Value, Value]]:
         """The output and its gradient, in pairs that lie where the gradient does."""
         if (axis := self._born_as.get(slope, SUMMED)) != SUMMED:
             return list(zip(self._cut(output, axis), self._cut(slope, axis), strict=True))
-        return [(self.whole(output, site := self._pinned.get(slope, 0)), self.whole(slope, site))]
+        return [(self.whole(output, site := self._pinned.get(slope, self._workers[0])), self.whole(slope, site))]
 
     def _cut(self, value: Value, axis: int) -> list[Value]:
         if (value, axis) not in self._parts:
@@ -123,7 +123,7 @@ class Sharding:
                 self._run_whole(node, site)
             self._follow_own_statistics(node)
         elif node.site != EVERYWHERE or not cut:
-            self._run_whole(node, site := max(node.site, 0), True)
+            self._run_whole(node, site := self._workers[0] if node.site == EVERYWHERE else node.site, True)
             self._pinned.update(dict.fromkeys(node.outputs, site))
         if node.site == EVERYWHERE and cut:
             self._run_in_shards(node, cut)

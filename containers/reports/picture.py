@@ -1,8 +1,10 @@
 """A model's layers drawn as SVG: in levels from the top down, with edges that bend only between the levels."""
 
+import colorsys
 import itertools
 import os
 import unicodedata
+from collections.abc import Callable
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -17,10 +19,10 @@ _FILLS = {"input": "#c9e4ff", "merge": "#ffdfa3", "layer": "#f3f4f6"}
 
 
 class Picture:
-    """A notebook shows it; `svg` is its text."""
+    """A notebook shows it; `svg` is its text. `tint` gives a row a note beside its name, and a numbered colour."""
 
-    def __init__(self, trace: Trace) -> None:
-        self.svg = _draw(trace)
+    def __init__(self, trace: Trace, tint: Callable[[Row], tuple[str, int] | None] = lambda _: None) -> None:
+        self.svg = _draw(trace, list(map(tint, trace.rows)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_text(self.svg, encoding="utf-8")
@@ -103,14 +105,27 @@ def _width(line: str) -> float:
     return _GAP + _LETTER * sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in line)
 
 
+def _tint(number: int) -> str:
+    """Pale hues, each as far as can be from those before it. A negative number gives grey."""
+    hue = (0.33 + 0.382 * number) % 1
+    return (
+        _FILLS["layer"]
+        if number < 0
+        else "#" + bytes(round(255 * x) for x in colorsys.hls_to_rgb(hue, 0.85, 0.8)).hex()
+    )
+
+
 def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
     element = SubElement(parent, tag, {key.strip("_").replace("_", "-"): str(v) for key, v in attributes.items()})
     element.text = text
     return element
 
 
-def _draw(trace: Trace) -> str:
-    labels = [_lines(row) for row in trace.rows]
+def _draw(trace: Trace, tints: list[tuple[str, int] | None]) -> str:
+    noted = [
+        row._replace(name=f"{row.name} · {own[0]}") if own else row for row, own in zip(trace.rows, tints, strict=True)
+    ]
+    labels = [_lines(row) for row in noted]
     layout = _Layout(trace, [max(map(_width, lines)) for lines in labels])
     x, widths, gaps = layout.x, layout.widths, [0] * (max(layout.last) + 1)
     for node, level in enumerate(layout.first):  # a wide fan gets more room to bend in
@@ -142,7 +157,8 @@ def _draw(trace: Trace) -> str:
         _add(box, "title", _printable(row.name))
         place = {"x": f"{x[node] - widths[node] / 2:.1f}", "width": f"{widths[node]:.1f}", "y": top, "height": _HEIGHT}
         edge = {"stroke_width": 3 if node in outputs else 1, "stroke_dasharray": "5 3" if row.is_repeat else "none"}
-        _add(box, "rect", None, rx=6, fill=_FILLS[role], stroke=_WIRE, **place, **edge)
+        fill = _tint(own[1]) if (own := tints[node]) else _FILLS[role]
+        _add(box, "rect", None, rx=6, fill=fill, stroke=_WIRE, **place, **edge)
         for index, line in enumerate(lines):
             _add(box, "text", line, x=x[node], y=top + 1 + _LINE * (index + 1), font_weight=400 if index else 700)
     return tostring(svg, encoding="unicode")

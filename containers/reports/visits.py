@@ -27,6 +27,7 @@ class Row(NamedTuple):
     parameters: int
     sources: list[int]  # the numbers of earlier rows
     is_repeat: bool  # whether an earlier row is the same layer, with the same parameters
+    origin: Origin | None = None
 
 
 class Trace(NamedTuple):
@@ -52,7 +53,7 @@ class Trace(NamedTuple):
             uses[name := origin.path or "output"] += 1
             name = name if uses[name] == 1 else f"{name} (use {uses[name]})"
             kind = origin.kind if kind.startswith(origin.kind) else f"{origin.kind}: {kind}"
-            rows.append(Row(name, kind, [y.shape for y in written], parameters, sources, is_repeat))
+            rows.append(Row(name, kind, [y.shape for y in written], parameters, sources, is_repeat, origin))
             producers.update(dict.fromkeys(written, len(rows) - 1))
             seen.update([identity] * (parameters > 0))
         return cls(rows, [producers[y] for y in outputs], trainable, frozen)

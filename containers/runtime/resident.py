@@ -3,22 +3,34 @@
 import os
 import socket
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from containers.graph.graph import Graph
 from containers.graph.pieces import Piece
 from containers.graph.values import Array
 from containers.runtime.frame import Host, run
+from containers.runtime.gauges import pace, ping
 from containers.runtime.mailboxes import Connection, Mailboxes
 from containers.runtime.program import Program
 from containers.runtime.stopwatch import Reading
-from parallel import Shipped, Site
+from parallel import Shipped, Site, available_cores, host_memory, process_memory
+
+
+class Facts(NamedTuple):
+    name: str  # of its host
+    neighbours: list[int]  # the workers there, itself included, and the driver as -1
+    pace: float
+    threads: int
+    cores: int
+    memory: float
+    host_memory: float
 
 
 class Resident:
     """One worker's share of the weights and optimizer state, and its part of each program."""
 
     def __init__(self, site: Site) -> None:
-        self._host = Host(site.pool, site=site)
+        self._site, self._host = site, Host(site.pool, site=site)
         self._state: dict[Piece, Array] = {}
         self._programs: dict[int, tuple[Program, Connection, bool]] = {}
         self._mailboxes = Mailboxes(site)
@@ -31,8 +43,12 @@ class Resident:
             if self._state.setdefault(piece, array) is not array:
                 self._state[piece][...] = array  # in place, because programs are bound to it
 
-    def fetch(self, pieces: Sequence[Piece]) -> list[Array]:
-        return [self._state[piece] for piece in pieces]
+    def fetch(self, parts: Sequence[tuple[Piece, Any]]) -> list[Array]:
+        return [self._state[piece][index] for piece, index in parts]
+
+    def clear(self) -> None:
+        self._state.clear()
+        self._programs.clear()
 
     def install(self, number: int, part: Graph | Shipped, forgotten: Sequence[int]) -> int:
         """Returns the bytes that the program holds."""
@@ -56,6 +72,14 @@ class Resident:
 
     def locate(self) -> tuple[str, int]:
         return socket.gethostname(), os.getpid()
+
+    def describe(self, workers: int) -> Facts:
+        neighbours = [peer for peer in range(-1, workers) if self._site.is_near(peer)]
+        limits = available_cores(), process_memory(), host_memory()
+        return Facts(socket.gethostname(), neighbours, pace(), self._site.pool.threads, *limits)
+
+    def ping(self, peer: int) -> tuple[float, float]:
+        return ping(self._site, peer)
 
     def timings(self, reset: bool) -> Reading:
         return self._host.stopwatch.read(reset)

@@ -1,9 +1,10 @@
 """A model spread over an engine's workers, and the programs that run there."""
 
 import copy
+import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,15 +13,15 @@ import numpy as np
 from containers.graph.graph import Graph
 from containers.graph.pieces import Piece
 from containers.graph.stored import WEIGHTS, Parameter, Stored
-from containers.graph.structures import Structure, arrays_of
+from containers.graph.structures import Structure, arrays_of, flatten
 from containers.graph.values import Array
 from containers.modules.component import DesignWatch
 from containers.modules.plans import INFERENCE_KEY
 from containers.modules.tracing import Signature
 from containers.ops.custom import user_layers
 from containers.passes.partition import partition
-from containers.passes.place import EVERYWHERE, Placement
-from containers.reports.placement import PlacementReport, WorkerReport
+from containers.planning.explanation import Explanation
+from containers.planning.hardware import Cluster
 from containers.reports.timings import Timings
 from containers.runtime.cache import PlanCache
 from containers.runtime.resident import Resident
@@ -30,7 +31,8 @@ from containers.training.data import Batch
 from containers.training.mirror import Mirror
 from containers.training.objective import Outcome
 from containers.training.steps import Blueprint, Purpose, Recipe, Request, draw_up
-from parallel import DeferredInterrupt, Engine, Shipped, WorkerError
+from containers.training.strategies import Strategy
+from parallel import Arguments, DeferredInterrupt, Engine, Shipped, WorkerError
 
 
 @dataclass
@@ -38,7 +40,7 @@ class _Plan:
     number: int
     nbytes: int
     structure: Structure
-    inputs: list[list[tuple[int, slice | None]]]  # for each worker, which of the inputs it reads, and which rows
+    inputs: list[list[tuple[int, slice | None]] | None]  # which ones each worker reads, and which rows; None if idle
     outputs: list[tuple[int, int]]  # for each output, its worker and its position there
     trained: list[tuple[Parameter, ...]]
     sparse: list[Piece]
@@ -50,14 +52,14 @@ class _Plan:
 class Deployment:
     """The `Holder` of a model's state, from when it is made until it is closed."""
 
-    def __init__(self, recipe: Recipe, engine: Engine, place: Callable[[Graph], Placement]) -> None:
-        self._recipe, self._engine, self._place = recipe, engine, place
+    def __init__(self, recipe: Recipe, engine: Engine, strategy: Strategy, halves: bool) -> None:
+        self._recipe, self._engine, self._strategy, self._halves = recipe, engine, strategy, halves
         self._sites = engine.workers if engine.is_remote else 1
         self._lock, self._watch = threading.RLock(), DesignWatch()
         self._components = recipe.model, *(head.loss for head in recipe.objective.heads)
         self._plans = PlanCache[_Plan](lambda plan: plan.nbytes, lambda plan: self._forgotten.append(plan.number))
         self._numbers, self._forgotten = itertools.count(), list[int]()
-        self._placement: Placement | None = None
+        self._has_trained = False
         self._readings: list[Reading] = []  # the workers' last, which outlast them
         self._held: set[Stored] = set()
         self._mirror, self._is_abandoned = Mirror(self._call, self._sites, engine.is_remote), False
@@ -72,7 +74,7 @@ class Deployment:
 
     # ---- running ----
 
-    def step(self, key: Array, batch: Batch, gives_output: bool, updates: bool) -> Outcome:
+    def step(self, key: Array, batch: Batch, gives_output: bool, updates: bool, coming: Batch | None) -> Outcome:
         with self._lock:
             purpose, earlier = Purpose.STEP if updates else Purpose.ACCUMULATE, self.accumulation
             plan, arrays = self._prepare(purpose, gives_output, batch)
@@ -81,7 +83,7 @@ class Deployment:
             groups = list(zip(self._recipe.optimizers, plan.trained, strict=updates))
             clocks = [optimizer.next_clock(trained) for optimizer, trained in groups]
             with DeferredInterrupt():  # so that a step is counted if, and only if, it is taken
-                results = self._run(plan, [key, *arrays, *clocks])
+                results = self._run(plan, [key, *arrays, *clocks], self._ready_arrays(coming, arrays))
                 for (optimizer, _), clock in zip(groups, clocks, strict=True):
                     optimizer.counts.advance(clock)
                 if not updates:
@@ -90,6 +92,14 @@ class Deployment:
                     self.accumulation = Accumulation()
                 self.steps, self.stepped_at = self.steps + 1, WEIGHTS.tick()
             return _outcome(plan, results, gives_output)
+
+    def _ready_arrays(self, batch: Batch | None, like: list[Array]) -> list[Array]:
+        """Those of a batch that could be sent now, for the same program."""
+        if batch is None or not self._engine.is_remote:
+            return []
+        leaves = flatten((batch.x, batch.y))[0]
+        is_alike = all(isinstance(x, np.ndarray) and x.shape == y.shape for x, y in zip(leaves, like, strict=False))
+        return leaves[: len(like)] if is_alike else []
 
     def evaluate(self, batch: Batch, gives_output: bool) -> Outcome:
         with self._lock:
@@ -111,6 +121,10 @@ class Deployment:
             raise RuntimeError("this Trainer is closed")
         if self._watch.has_changed(*self._components):
             self._plans.clear()
+        if not self._has_trained and purpose in (Purpose.STEP, Purpose.ACCUMULATE):
+            self._has_trained = True
+            if self._strategy.placement and self._sites > 1:
+                self._place_anew()
         arrays, structure = arrays_of(batch.x, "the input")
         x, y, weights = Signature.of(arrays, structure), None, None
         if purpose is not Purpose.PREDICT:
@@ -130,16 +144,21 @@ class Deployment:
         self._mirror.send()
         return plan, arrays
 
-    def _run(self, plan: _Plan, inputs: list[Array]) -> list[Array]:
+    def _run(self, plan: _Plan, inputs: list[Array], coming: Sequence[Array] = ()) -> list[Array]:
+        """`coming` has the next batch's arrays, which are the inputs after the first."""
         if plan.changes_state:
             self._mirror.changed_on_workers()
-        shares = [[inputs[index][rows] if rows else inputs[index] for index, rows in own] for own in plan.inputs]
-        replies = self._call("run", [(plan.number, own) for own in shares])
+        arguments = [None if own is None else (plan.number, _shares(inputs, own)) for own in plan.inputs]
+        ahead = [
+            _shares([inputs[0], *coming], [entry for entry in own or () if 0 < entry[0] <= len(coming)])
+            for own in (plan.inputs if coming else ())
+        ]
+        replies = self._call("run", arguments, ahead)
         return [replies[worker][position] for worker, position in plan.outputs]
 
-    def _call(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+    def _call(self, method: str, arguments: Arguments, coming: Sequence[Sequence[Array]] = ()) -> list[Any]:
         try:
-            return self._workers.call(method, arguments)
+            return self._workers.call(method, arguments, coming)
         except WorkerError as error:
             step, counts = self._snapshot
             for optimizer, own in zip(self._recipe.optimizers, counts, strict=True):
@@ -150,20 +169,26 @@ class Deployment:
     # ---- planning ----
 
     def _plan(self, request: Request) -> _Plan:
-        return self._install(draw_up(self._recipe, request, self._placed))
+        return self._install(
+            draw_up(self._recipe, request, functools.partial(self._strategy.place, self._call, request))
+        )
 
-    def _placed(self, graph: Graph) -> Placement:
-        self._placement = self._placement or self._place(graph)
-        return self._placement
+    def _place_anew(self) -> None:
+        """A placement that was made for inference gives way to one for the first training batch."""
+        self.refresh()
+        self._plans.clear()
+        self._call("clear", [()] * self._sites)
+        self._mirror, self._strategy.placement = Mirror(self._call, self._sites, self._engine.is_remote), None
 
     def _install(self, blueprint: Blueprint) -> _Plan:
-        assert self._placement
+        placement = self._strategy.placement
+        assert placement
         graph, feeds, number = blueprint.graph, blueprint.feeds, next(self._numbers)
         self._hold(state := [blueprint.stored[piece.key] for piece in graph.state])
         for stored in state:
-            self._mirror.include(stored, self._placement.homes[stored.key])
+            self._mirror.include(stored, placement.homes[stored.key])
         self._mirror.send()
-        parts = partition(graph, self._sites)
+        parts = partition(graph, self._sites, placement.lead, self._halves)
         sizes = self._call("install", [(number, self._portable(part), self._forgotten) for part in parts])
         self._forgotten = []
         positions = {value: index for index, value in enumerate(x for x in graph.inputs if x not in feeds)}
@@ -176,7 +201,7 @@ class Deployment:
             number,
             max(sizes),
             blueprint.structure,
-            [[sources[value] for value in part.inputs] for part in parts],
+            [[sources[x] for x in part.inputs] if part.nodes or part.outputs else None for part in parts],
             [places[value] for value in graph.outputs],
             blueprint.trained,
             blueprint.sparse,
@@ -188,19 +213,18 @@ class Deployment:
     def _portable(self, part: Graph) -> Graph | Shipped:
         return Shipped(part, "the model") if self._engine.is_remote else part
 
-    def report(self) -> PlacementReport:
+    def explain(self, cluster: Cluster | None, rows: int | None) -> Explanation:
         with self._lock:
-            if (placement := self._placement) is None or not self.is_open:
-                raise RuntimeError("the placement is known from the first batch until the Trainer is closed")
-            model, places = set(self._recipe.model.named_state().values()), self._call("locate", [()] * self._sites)
-            sizes = zip(
-                self._mirror.bytes_by_site(bool), self._mirror.bytes_by_site(lambda s: s not in model), strict=True
-            )
-            workers = [
-                WorkerReport(host, pid, placement.names_on(site), *own)
-                for site, ((host, pid), own) in enumerate(zip(places, sizes, strict=True))
-            ]
-            return PlacementReport(repr(self._engine), workers, placement.rest == EVERYWHERE)
+            if cluster is not None or rows is not None:
+                return self._strategy.explain(self._call, cluster, rows)
+            if not self.is_open:
+                raise RuntimeError("this Trainer is closed, and its workers with it")
+            explanation, model = self._strategy.explain(self._call), set(self._recipe.model.named_state().values())
+            sizes = self._mirror.bytes_by_site(bool), self._mirror.bytes_by_site(lambda stored: stored not in model)
+            places = self._call("locate", [()] * self._sites)
+            for worker, (host, pid), state, slots in zip(explanation.workers, places, *sizes, strict=True):
+                worker.host, worker.pid, worker.state_bytes, worker.optimizer_bytes = host, pid, state, slots
+            return explanation
 
     def timings(self, reset: bool) -> Timings:
         with self._lock:
@@ -257,6 +281,10 @@ class Deployment:
         if self.close in self._engine.before_close:
             self._engine.before_close.remove(self.close)
         self._workers.close()
+
+
+def _shares(arrays: Sequence[Array], wanted: Iterable[tuple[int, slice | None]]) -> list[Array]:
+    return [arrays[index][rows] if rows else arrays[index] for index, rows in wanted]
 
 
 def _outcome(plan: _Plan, results: list[Array], has_output: bool) -> Outcome:

@@ -1,14 +1,19 @@
 """Keeping the state on the workers in step with the model's own arrays."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import psutil
 
 from containers.graph.pieces import Piece
 from containers.graph.stored import Stored
 from containers.graph.values import Array
+from containers.planning.hardware import Call
+from parallel import host_memory, process_memory
 
-Call = Callable[[str, Sequence[tuple[Any, ...]]], list[Any]]
+Key = TypeVar("Key")
+_INSTALMENT = 16 << 20  # bytes in transit at a time
 
 
 class Mirror:
@@ -33,21 +38,36 @@ class Mirror:
         self._is_stale = self._is_remote
 
     def send(self) -> None:
-        if self._unsent:
-            sources = {piece: self._source(piece, stored) for piece, stored in self._unsent.items()}
-            self._call("load", [({piece: sources[piece] for piece in own},) for own in self._by_site(sources)])
-            self._resident |= self._unsent
-            self._unsent = {}
+        for pieces in _in_instalments(
+            {piece: piece.spec(stored.spec).nbytes for piece, stored in self._unsent.items()}
+        ):
+            self._call("load", [({piece: self._source(piece) for piece in own},) for own in self._by_site(pieces)])
+            self._resident |= {piece: self._unsent.pop(piece) for piece in pieces}
 
     def fetch(self) -> bool:
-        """Bring the latest numbers home, and return whether there were any."""
+        """Bring the latest numbers home, and return whether there were any. What would not fit here goes to disk."""
         if not self._is_stale:
             return False
         distinct = {piece._replace(site=0): piece for piece in self._resident if piece not in self._unsent}
-        groups = self._by_site(distinct.values())
-        for pieces, arrays in zip(groups, self._call("fetch", [(own,) for own in groups]), strict=True):
-            for piece, array in zip(pieces, arrays, strict=True):
-                piece.of(self._resident[piece].storage())[...] = array
+        needed = sum(stored.nbytes for stored in self._pieces if not stored.is_filled)
+        on_disk = (
+            needed > _INSTALMENT
+            and needed > min(process_memory(), psutil.virtual_memory().available, host_memory()) / 2
+        )
+        sizes = {}
+        for piece in distinct.values():
+            spec = piece.spec(self._resident[piece].spec)
+            step = max(_INSTALMENT * spec.shape[0] // spec.nbytes, 1) if spec.nbytes > _INSTALMENT else 0
+            spans = [range(start, start + step) for start in range(0, spec.shape[0], step)] if step else [None]
+            sizes.update({(piece, span): spec.nbytes // len(spans) for span in spans})
+        for parts in _in_instalments(sizes):
+            wanted = [
+                [(piece, slice(span.start, span.stop) if span else ...) for piece, span in parts if piece.site == site]
+                for site in range(self._sites)
+            ]
+            for own, arrays in zip(wanted, self._call("fetch", [(own,) for own in wanted]), strict=True):
+                for (piece, index), array in zip(own, arrays, strict=True):
+                    piece.of(self._resident[piece].receptacle(on_disk))[index] = array
         self._is_stale = False
         return True
 
@@ -57,7 +77,8 @@ class Mirror:
         }
         return [sum(sizes[piece] for piece in own) for own in self._by_site(sizes)]
 
-    def _source(self, piece: Piece, stored: Stored) -> Callable[[], Array]:
+    def _source(self, piece: Piece) -> Callable[[], Array]:
+        stored = self._unsent[piece]
         return stored.source(piece) if self._is_remote else functools.partial(piece.of, stored.storage())
 
     def _by_site(self, pieces: Iterable[Piece]) -> list[list[Piece]]:
@@ -65,3 +86,16 @@ class Mirror:
         for piece in pieces:
             groups[piece.site].append(piece)
         return groups
+
+
+def _in_instalments(sizes: Mapping[Key, int]) -> Iterator[list[Key]]:
+    keys: list[Key] = []
+    room = _INSTALMENT
+    for key, size in sizes.items():
+        if keys and size > room:
+            yield keys
+            keys, room = [], _INSTALMENT
+        keys.append(key)
+        room -= size
+    if keys:
+        yield keys

@@ -1,6 +1,7 @@
 """The graph of one step, or of one batch of inference, over all workers."""
 
 import enum
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,10 +20,12 @@ from containers.ops.elementwise import scaled
 from containers.ops.losses import RequireFinite
 from containers.passes.commit import commit_last
 from containers.passes.differentiate import differentiate
+from containers.passes.fragment import distribute
 from containers.passes.optimize import optimize_forward
 from containers.passes.place import Placement
 from containers.passes.shard import Feed, Sharding, synchronize_gradients
 from containers.passes.simplify import prune
+from containers.planning.profile import Sketch
 from containers.training.objective import Objective
 from containers.training.updating import Pending, Updater
 
@@ -43,6 +46,21 @@ class Request(NamedTuple):
     y: Signature | None = None
     weights: int | None = None  # how many
     pending: Pending | None = None  # if there are gradients from earlier steps
+
+    @property
+    def rows(self) -> int:
+        """Those of the last array, since ids in bags have a length of their own."""
+        shapes = [shape for signature in (self.x, self.y) if signature for shape, _ in signature.specs if shape]
+        return int(shapes[-1][0]) if shapes else 0
+
+    def with_rows(self, rows: int) -> "Request":
+        def resized(signature: Signature) -> Signature:
+            specs = [
+                (shape and (shape[0] * rows // (self.rows or 1), *shape[1:]), kind) for shape, kind in signature.specs
+            ]
+            return signature._replace(specs=tuple(specs))
+
+        return self._replace(x=resized(self.x), y=self.y and resized(self.y), weights=self.weights and rows)
 
 
 @dataclass
@@ -83,28 +101,42 @@ class Blueprint:
     sparse: list[Piece] = field(default_factory=list)
 
 
-def draw_up(recipe: Recipe, request: Request, place: Callable[[Graph], Placement]) -> Blueprint:
+class Traced(NamedTuple):
+    """The graph's outputs are the figures, each trained output with its gradient, then all outputs."""
+
+    tracer: Tracer
+    sketch: Sketch
+    structure: Structure
+    figures: int
+    seeds: list[Value]
+
+
+def trace_step(recipe: Recipe, request: Request) -> Traced:
     tracer = Tracer(training=request.purpose in (Purpose.STEP, Purpose.ACCUMULATE))
-    output = tracer.lower(recipe.model, tracer.inputs(request.x))
+    output, graph = tracer.lower(recipe.model, tracer.inputs(request.x)), tracer.graph
     outputs, structure = flatten(output)
     figures, seeds = _trace_losses(recipe.objective, request, tracer, output) if request.y else ([], [])
-    rows = next((x.shape[0] for x in reversed(tracer.graph.inputs) if x.rank), 0)
-    reached = _reaching(tracer.graph, [y for y, _ in seeds])
+    graph.outputs, graph.has_fixed_weights = [*figures, *itertools.chain(*seeds), *outputs], not tracer.training
+    groups = zip(recipe.optimizers, recipe.groups(), strict=True)
+    takers = {parameter: optimizer for optimizer, group in groups for parameter in group}
+    sketch = Sketch(graph, outputs, request.rows, {parameter: takers[parameter] for parameter in tracer.trainable()})
+    return Traced(tracer, sketch, structure, len(figures), [y for y, _ in seeds])
 
-    tracer.graph.outputs = [*figures, *(value for pair in seeds for value in pair), *outputs]
-    tracer.graph.has_fixed_weights = not tracer.training
-    placement = place(tracer.graph)
-    optimized = optimize_forward(placement.apply(tracer.graph))
+
+def draw_up(recipe: Recipe, request: Request, place: Callable[[Sketch], Placement]) -> Blueprint:
+    tracer, sketch, structure, figure_count, trained_outputs = trace_step(recipe, request)
+    placement, reached = place(sketch), _reaching(tracer.graph, trained_outputs)
+    optimized, lead = optimize_forward(distribute(tracer.graph, placement)), placement.lead
     kept = iter(optimized.outputs)
-    figures, seeds, outputs = [next(kept) for _ in figures], [(next(kept), next(kept)) for _ in seeds], list(kept)
+    figures, seeds = [next(kept) for _ in range(figure_count)], [(next(kept), next(kept)) for _ in trained_outputs]
 
-    sharding = Sharding(optimized, placement, rows, recipe.sync_batch_norm)
+    sharding = Sharding(optimized, placement, sketch.rows, recipe.sync_batch_norm)
     graph, blueprint = sharding.graph, Blueprint(sharding.graph, sharding.feeds, tracer.stored, structure)
     graph.origin = Origin()
     if figures:
-        numbers = [reshaped(graph.at(0), sharding.whole(figure, 0), (1,)) for figure in figures]
-        graph.outputs.append(graph.at(0).add(Join(0), *numbers))
-    graph.outputs += [sharding.whole(y, 0) for y in outputs if request.gives_output]
+        numbers = [reshaped(graph.at(lead), sharding.whole(figure, lead), (1,)) for figure in figures]
+        graph.outputs.append(graph.at(lead).add(Join(0), *numbers))
+    graph.outputs += [sharding.whole(y, lead) for y in kept if request.gives_output]
     if tracer.training:
         for head, loss in zip(recipe.objective.heads, figures[1:], strict=False):
             graph.origin = Origin(type(head.loss).__name__, head.name)

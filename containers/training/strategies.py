@@ -1,35 +1,73 @@
-"""From a Trainer's `strategy` and `placement` to a `Placement`."""
+"""From a Trainer's `strategy` and `placement` to a `Placement`, and the reasons for it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import functools
 
-from containers.graph.graph import Graph
-from containers.modules.module import Module
+from containers.modules.inspection import trace
 from containers.modules.settings import whole
-from containers.passes.place import EVERYWHERE, Link, Placement, spread_branches
-from parallel import Engine
+from containers.modules.symbols import Input
+from containers.passes.place import EVERYWHERE, Placement
+from containers.planning.explanation import Explanation
+from containers.planning.hardware import Call, Cluster, Machine, measure
+from containers.planning.profile import Profile, Sketch, profile_of
+from containers.planning.search import SPLIT, STRATEGIES, Planner
+from containers.reports.table import size_text
+from containers.training.steps import Recipe, Request, trace_step
+from parallel import CapacityError, Engine, host_memory, process_memory
 
-_NAMES = "auto", "branch", "data", "mixed"
 
-
-@dataclass
 class Strategy:
-    name: str
-    pins: Mapping[str, int]
-    engine: Engine
+    def __init__(self, name: str, pins: dict[str, int], engine: Engine, recipe: Recipe) -> None:
+        if name not in (names := ["auto", *STRATEGIES]):
+            raise ValueError(f"strategy must be one of {names}, not {name!r}")
+        for path, worker in pins.items():
+            recipe.model.get_submodule(path)
+            if whole(f"the worker of '{path}'", worker, 0) >= engine.workers:
+                raise ValueError(f"placement puts '{path}' on worker {worker}, but there are {engine.workers} workers")
+        self._name, self._engine, self._recipe = name, engine, recipe
+        self._pins = pins if engine.is_remote else dict.fromkeys(pins, 0)  # threads share one site
+        self.placement: Placement | None = None
+        self._machines: list[Machine] = []
 
-    def check(self, model: Module) -> None:
-        if self.name not in _NAMES:
-            raise ValueError(f"strategy must be one of {list(_NAMES)}, not {self.name!r}")
-        for path, worker in self.pins.items():
-            model.get_submodule(path)
-            if whole(f"the worker of '{path}'", worker, 0) >= (workers := self.engine.workers):
-                raise ValueError(f"placement puts '{path}' on worker {worker}, but there are {workers} workers")
+    def place(self, call: Call, request: Request, sketch: Sketch) -> Placement:
+        if self.placement is None:
+            self._request, self._profile = request, functools.cache(functools.partial(profile_of, sketch, self._pins))
+            if self._engine.is_remote:
+                self.placement = self._planner(call, self._profile()).best(self._name).placement
+            else:
+                self._require_room(sketch)
+                shards = self._engine.workers if SPLIT in STRATEGIES.get(self._name, ()) else 1
+                self.placement = Placement([0] * shards, [1] * shards, EVERYWHERE if shards > 1 else 0, self._pins)
+        return self.placement
 
-    def place(self, graph: Graph) -> Placement:
-        engine, rest = self.engine, EVERYWHERE if self.name in ("data", "mixed") and self.engine.workers > 1 else 0
-        if not engine.is_remote:  # threads share one site
-            return Placement([0] * engine.workers, rest, dict.fromkeys(self.pins, 0)) if rest else Placement()
-        link = Link(engine.message_nanoseconds, engine.bytes_per_nanosecond) if self.name == "auto" else None
-        branches = {} if self.name == "data" else spread_branches(graph, engine.workers, link)
-        return Placement(range(engine.workers), rest, self.pins, branches)
+    def _require_room(self, sketch: Sketch) -> None:
+        """Threads need no plan, but a model that cannot fit must be refused before it is filled."""
+        needed = sum(p.nbytes * (own.slot_count + (not p.is_filled)) for p, own in sketch.optimizers.items())
+        if needed > (room := min(process_memory(), host_memory())):
+            name, largest = max(self._recipe.model.named_parameters(), key=lambda entry: entry[1].nbytes)
+            raise CapacityError(
+                f"the model's weights and optimizer state take {size_text(needed)}, but this process has"
+                f" {size_text(room)}; the largest is '{name}' with {size_text(largest.nbytes)}. Spread it over workers"
+            )
+
+    def _planner(self, call: Call, profile: Profile) -> Planner:
+        self._machines = self._machines or measure(call, self._engine.workers if self._engine.is_remote else 1)
+        return Planner(profile, self._machines, self._pins, self._recipe.sync_batch_norm, self._engine.is_remote)
+
+    def explain(self, call: Call, cluster: Cluster | None = None, rows: int | None = None) -> Explanation:
+        if self.placement is None:
+            raise RuntimeError("the placement is known from the first batch on")
+        request = self._request if rows is None else self._request.with_rows(rows)
+        is_actual = cluster is None and rows is None
+        pins = {} if cluster else self._pins
+        profile = self._profile() if is_actual else profile_of(trace_step(self._recipe, request).sketch, pins)
+        if cluster is None:
+            planner = self._planner(call, profile)
+        elif isinstance(cluster, Cluster):
+            planner = Planner(profile, cluster.machines(), pins, self._recipe.sync_batch_norm)
+        else:
+            raise TypeError(f"expected a Cluster, such as Cluster(nodes=8, gbits=10), but got {cluster!r}")
+        plan = planner.best("auto" if cluster else self._name)
+        if is_actual:
+            plan.placement = self.placement
+        spec = request.x.structure.build(Input(*own) for own in request.x.specs)
+        return Explanation.of(repr(cluster or self._engine), planner, plan, lambda: trace(self._recipe.model, spec))

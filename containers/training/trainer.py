@@ -1,5 +1,6 @@
 """The Trainer."""
 
+import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -12,7 +13,8 @@ from containers.modules.module import Module
 from containers.modules.optimizer import Optimizer
 from containers.modules.randomness import pass_key
 from containers.modules.settings import real, whole
-from containers.reports.placement import PlacementReport
+from containers.planning.explanation import Explanation
+from containers.planning.hardware import Cluster
 from containers.reports.timings import Timings
 from containers.training.data import Batch, Source, checked_weights, feed, is_batched, source_of
 from containers.training.deployment import Deployment
@@ -49,6 +51,7 @@ class Trainer:
         clip_grad_norm: float | None = None,
         accumulate: int = 1,
         sync_batch_norm: bool = True,
+        wire_dtype: str | None = None,
     ) -> None:
         self.engine, self.model, self.loss, self.optimizer = engine_or_default(engine), model, loss, optimizer
         self.optimizers: list[Any] = (
@@ -64,8 +67,10 @@ class Trainer:
         self.seed, self.accumulate, self.epochs = whole("seed", seed, 0), whole("accumulate", accumulate), 0
         recipe = Recipe(model, self._objective, self.optimizers, clip_grad_norm, sync_batch_norm)
         recipe.groups()
-        (placer := Strategy(strategy, dict(placement or {}), self.engine)).check(model)
-        self._deployment, self._is_stopping = Deployment(recipe, self.engine, placer.place), False
+        if wire_dtype not in (None, "bfloat16"):
+            raise ValueError(f"wire_dtype must be 'bfloat16' or None, not {wire_dtype!r}")
+        placer = Strategy(strategy, dict(placement or {}), self.engine, recipe)
+        self._deployment, self._is_stopping = Deployment(recipe, self.engine, placer, wire_dtype is not None), False
         weakref.finalize(self, self._deployment.abandon).atexit = False
 
     @property
@@ -82,9 +87,9 @@ class Trainer:
         batch = Batch(x, y, None if weights is None else checked_weights(weights))
         return self._objective.logs(self._step(batch, False, False).losses)["loss"]
 
-    def _step(self, batch: Batch, gives_output: bool, ends_epoch: bool) -> Outcome:
+    def _step(self, batch: Batch, gives_output: bool, ends_epoch: bool, coming: Batch | None = None) -> Outcome:
         updates = ends_epoch or self._deployment.accumulation.steps + 1 >= self.accumulate
-        return self._deployment.step(pass_key(self.seed, self.steps), batch, gives_output, updates)
+        return self._deployment.step(pass_key(self.seed, self.steps), batch, gives_output, updates, coming)
 
     def fit(
         self,
@@ -145,8 +150,14 @@ class Trainer:
     def _train(self, batches: Iterator[Batch], shown: FitProgress, callbacks: list[Any]) -> dict[str, float]:
         """One epoch. Its last batch ends any accumulation, so that none is left untrained."""
         tally = Tally(self._objective, self.metrics)
-        for batch, is_last in _marking_last(batches) if self.accumulate > 1 else ((own, False) for own in batches):
-            tally.add(outcome := self._step(batch, tally.needs_outputs, is_last), batch.y)
+        looks_ahead = self.accumulate > 1 or self.engine.is_remote
+        for batch, coming in (
+            itertools.pairwise(itertools.chain(batches, [None]))
+            if looks_ahead
+            else zip(batches, itertools.repeat(None))
+        ):
+            assert batch
+            tally.add(outcome := self._step(batch, tally.needs_outputs, coming is None, coming), batch.y)
             shown.advance(batch.rows, tally.loss)
             if callbacks:
                 _notify(callbacks, "on_step_end", self, self._objective.logs(outcome.losses))
@@ -175,9 +186,12 @@ class Trainer:
             results = [flatten(self._deployment.predict(batch.x)) for batch in batches]
         return results[0][1].build(map(np.concatenate, zip(*(leaves for leaves, _ in results), strict=True)))
 
-    def explain(self) -> PlacementReport:
-        """Which worker runs what, and the state that it holds. It is known from the first batch on."""
-        return self._deployment.report()
+    def explain(self, cluster: Cluster | None = None, *, batch_size: int | None = None) -> Explanation:
+        """What runs where and why, with the predicted time of a step. It is known from the first batch on.
+
+        Given a `cluster` or another `batch_size`, it is the plan and the prediction for that.
+        """
+        return self._deployment.explain(cluster, None if batch_size is None else whole("batch_size", batch_size))
 
     def timings(self, reset: bool = False) -> Timings:
         """Where the workers have spent their time, by module and by type. `reset` starts the count again."""
@@ -198,11 +212,3 @@ def _notify(callbacks: list[Any], event: str, trainer: Trainer, *logs: dict[str,
     for callback in callbacks:
         if hasattr(callback, event):
             getattr(callback, event)(trainer, *map(dict, logs), **facts)
-
-
-def _marking_last(batches: Iterator[Batch]) -> Iterator[tuple[Batch, bool]]:
-    held = next(batches)
-    for batch in batches:
-        yield held, False
-        held = batch
-    yield held, True

@@ -20,7 +20,9 @@ from tests.modules.test_concat import inception
 def parts_of(model, x, y, workers=2, loss=None, sync_batch_norm=True):
     recipe = Recipe(model, Objective(loss or nn.CrossEntropyLoss(), None), [nn.Adam()], None, sync_batch_norm)
     request = Request(Purpose.STEP, False, *(Signature.of(*arrays_of(data, "data")) for data in (x, y)))
-    return partition(draw_up(recipe, request, lambda _: Placement(range(workers), EVERYWHERE)).graph, workers)
+    return partition(
+        draw_up(recipe, request, lambda _: Placement(range(workers), [1] * workers, EVERYWHERE)).graph, workers
+    )
 
 
 def sends(part):

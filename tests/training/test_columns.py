@@ -244,3 +244,11 @@ def test_a_dataset_on_the_private_ray_is_quiet_and_keeps_to_loopback(tmp_path):
     hosts = set(re.findall(r'sin6?_port=htons\(\d+\).*?"([\d.:a-f]+)"', trace.read_text()))
     addresses = [getattr(address, "ipv4_mapped", None) or address for address in map(ipaddress.ip_address, hosts)]
     assert addresses and all(address.is_loopback for address in addresses), hosts
+
+
+def test_parquet_files_with_a_tensor_column(ray, tmp_path):
+    table, paths = pa.table({"image": pa.FixedShapeTensorArray.from_numpy_ndarray(IMAGES), "y": IDS}), ["a", "b"]
+    for path, rows in zip(paths, (table[:5], table[5:]), strict=True):
+        pq.write_table(rows, tmp_path / f"{path}.parquet")
+    dataset = ray_data.read_parquet([str(tmp_path / f"{path}.parquet") for path in paths])
+    np.testing.assert_equal(one_pass(dataset)[0].x, IMAGES)

@@ -36,7 +36,10 @@ class DatasetSource(Source):
         if (schema := self._dataset.schema(fetch_if_missing=False)) is not None:
             self._selection = Selection(columns, schema.names, name, labelled)
             if is_a(schema.base_schema, "pyarrow", "Schema"):
-                self._selection.read(schema.base_schema.empty_table())
+                import pyarrow as pa
+
+                # Not `empty_table`, which fails on tensor columns.
+                self._selection.read(pa.table({column.name: pa.nulls(0, column.type) for column in schema.base_schema}))
             if len(self._selection.needed) < len(schema.names):
                 self._dataset = self._dataset.select_columns(self._selection.needed)
 

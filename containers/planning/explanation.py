@@ -1,0 +1,119 @@
+"""A plan, told to its user."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from containers.passes.place import EVERYWHERE, Placement
+from containers.planning.search import STRATEGIES, Plan, Planner
+from containers.reports.picture import Picture
+from containers.reports.table import size_text, table
+from containers.reports.visits import Row, Trace
+
+_SHOWN = 12  # rows of a table, and names in a row
+
+
+@dataclass
+class WorkerReport:
+    modules: list[str]  # the paths that are pinned here
+    rows: int  # its share of what is split by rows
+    memory_bytes: int  # predicted
+    host: str = ""
+    pid: int = 0
+    state_bytes: int = 0  # what it holds now: weights, buffers and the optimizers' state
+    optimizer_bytes: int = 0  # the last of those, with any accumulated gradients
+
+
+@dataclass(repr=False)
+class Explanation:
+    """Times are predictions, in seconds. It prints as a report."""
+
+    hardware: str
+    batch_size: int
+    step_time: float
+    breakdown: dict[str, float]
+    bytes_per_step: int  # between workers
+    trunk: str  # how all that is in no branch runs
+    fan_outs: dict[str, dict[str, float]]  # by path: the time of each way that was weighed, the chosen one first
+    alternatives: dict[str, float | None]  # None for one that does not fit
+    workers: list[WorkerReport]
+    _placement: Placement
+    _trace: Callable[[], Trace]
+
+    @classmethod
+    def of(cls, hardware: str, planner: Planner, plan: Plan, trace: Callable[[], Trace]) -> "Explanation":
+        forecast, placement, rows = plan.forecast, plan.placement, planner.profile.rows
+        others = {"one worker": planner.alone()} | {name: planner.candidates(name)[0] for name in STRATEGIES}
+        splits = EVERYWHERE in (placement.rest, *placement.branches.values())
+        shards = (
+            dict(placement.shards(rows)) if splits and planner.is_remote else {placement.lead: range(rows * splits)}
+        )
+        parts = {
+            "computing": forecast.computing,
+            "waiting for messages": forecast.messages,
+            "bytes on links": forecast.bytes_on_links,
+            "feeding the batch": forecast.feeding,
+        }
+        return cls(
+            hardware,
+            rows,
+            forecast.time / 1e9,
+            {name: time / 1e9 for name, time in parts.items()},
+            round(forecast.nbytes),
+            plan.trunk,
+            {name: {way: time / 1e9 for way, time in ways.items()} for name, ways in plan.fan_outs.items()},
+            {name: None if own.excess else own.forecast.time / 1e9 for name, own in others.items()},
+            [
+                WorkerReport(placement.names_on(site), len(shards.get(site, ())), forecast.memory[site])
+                for site in range(len(planner.machines))
+            ],
+            placement,
+            trace,
+        )
+
+    @property
+    def workers_used(self) -> int:
+        return sum(worker.memory_bytes > 0 for worker in self.workers)
+
+    @property
+    def limit(self) -> str:
+        """What takes most of the step."""
+        return max(self.breakdown, key=self.breakdown.__getitem__)
+
+    def picture(self) -> Picture:
+        """The graph of layers, coloured by worker."""
+
+        def tint(row: Row) -> tuple[str, int] | None:
+            site = self._placement.site_of(row.origin) if row.origin else None
+            return None if site is None else ("split", -1) if site == EVERYWHERE else (f"worker {site}", site)
+
+        return Picture(self._trace(), tint)
+
+    def __repr__(self) -> str:
+        shares = ", ".join(f"{name} {_ms(time)}" for name, time in self.breakdown.items() if time)
+        others = ", ".join(
+            f"{name} {_ms(time) if time else 'does not fit'}" for name, time in self.alternatives.items()
+        )
+        lines = [
+            f"{self.hardware}, batch {self.batch_size}: {self.workers_used} of {len(self.workers)} workers in use",
+            f"Predicted step: {_ms(self.step_time)} ({shares})",
+            f"Between workers: {size_text(self.bytes_per_step)} per step",
+            f"Alternatives: {others}",
+            f"The trunk runs {self.trunk}.",
+        ]
+        for name, ways in list(self.fan_outs.items())[:_SHOWN]:
+            (chosen, time), *rest = ways.items()
+            reason = "".join(f"; {way} would take {_ms(own)}" for way, own in rest)
+            lines.append(f"The fan-out at '{name}' runs {chosen}, in {_ms(time)}{reason}.")
+        rows = [["worker", "where", "rows", "predicted memory", "state held", "runs"]]
+        for index, worker in enumerate(self.workers[:_SHOWN]):
+            names = ", ".join(worker.modules[:_SHOWN]) + ", ..." * (len(worker.modules) > _SHOWN)
+            place, held = (
+                (f"{worker.host}, pid {worker.pid}", size_text(worker.state_bytes)) if worker.pid else ("-", "-")
+            )
+            rows.append([str(index), place, str(worker.rows or "-"), size_text(worker.memory_bytes), held, names])
+        is_cut = max(len(self.fan_outs), len(self.workers)) > _SHOWN
+        return "\n".join([*lines, "", table(rows, "><>>><"), *["(`fan_outs` and `workers` have the rest)"] * is_cut])
+
+
+def _ms(seconds: float) -> str:
+    return f"{seconds * 1e3:.3g} ms" if seconds < 0.999 else f"{seconds:.3g} s"

@@ -1,0 +1,136 @@
+"""The cost model: how long a step takes, what it sends, and what each worker holds.
+
+Fan-outs and the trunk run one after the other, so their costs add up. Times are in nanoseconds.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from containers.graph.cuts import apportion
+from containers.passes.partition import BUCKET_BYTES, BUCKETS
+from containers.planning.hardware import Link, Machine
+from containers.planning.profile import Load, Part
+
+_STEP = 45_000  # the interpreter's share of any step
+_REQUEST, _PER_ARRAY = 70_000, 9_000  # to start a worker on the driver's host, and for each array that it is given
+_NEAR = Link(latency=12_000, bandwidth=9)  # through shared memory; the latency is mostly one worker's lag
+_HANDLING = 0.8  # nanoseconds of processor for each byte that goes through Ray
+_THREAD_GAIN = 0.85  # what each further thread adds
+_BACKWARD = 2 / 3  # of the computing
+
+
+@dataclass
+class Forecast:
+    computing: float = 0
+    messages: float = 0  # waiting for them, whatever their size
+    bytes_on_links: float = 0  # the part of that time which computing does not hide
+    feeding: float = 0  # the driver's sending of the batch
+    nbytes: float = 0  # between workers
+    memory: Counter[int] = field(default_factory=Counter)
+
+    @property
+    def time(self) -> float:
+        return self.computing + self.messages + self.bytes_on_links + self.feeding
+
+    def __iadd__(self, other: "Forecast") -> "Forecast":
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
+        return self
+
+
+class Forecaster:
+    """For some of the machines, of which the first leads."""
+
+    def __init__(self, machines: Sequence[Machine], workers: Sequence[int], rows: int, sync_batch_norm: bool) -> None:
+        self.machines, self.workers, self._rows, self._syncs = machines, workers, max(rows, 1), sync_batch_norm
+        busy, self._crowds = Counter[int](), Counter(machines[worker].host for worker in workers)
+        for worker in workers:
+            busy[machines[worker].host] += machines[worker].threads
+        self.speeds = {worker: _speed(machines[worker], busy[machines[worker].host]) for worker in workers}
+        self.lead, links = workers[0], [machines[worker].link for worker in workers]
+        self._far = Link(max(link.latency for link in links), min(link.bandwidth for link in links))
+        spans = apportion(self._rows, list(self.speeds.values()))
+        self.shares = {
+            worker: (stop - start) / self._rows for worker, (start, stop) in zip(workers, spans, strict=True)
+        }
+
+    def on_lead(self, load: Load) -> Forecast:
+        speed = _speed(machine := self.machines[self.lead], machine.threads)
+        return Forecast(load.time / speed, memory=Counter({self.lead: round(load.memory)}))
+
+    def split(self, load: Load, norms: int) -> Forecast:
+        """Each worker takes its share of the rows. The gradients' exchange is in `gradients`."""
+        count = len(self.workers)
+        shared = load.fixed + (load.update + load.table_time) / count
+        computing = max((load.per_rows * share + shared) / self.speeds[own] for own, share in self.shares.items())
+        rounds = 2 * norms * self._syncs + 3 * bool(load.table_rows) + 4 * bool(load.unsplit)
+        forecast = self._all_to_all(rounds, 2 * load.table_rows / count)
+        forecast.computing += computing + load.unsplit / self.speeds[self.lead]
+        held = load.weights + load.gradients + load.slots / count
+        forecast.memory.update({own: round(held + load.activations * share) for own, share in self.shares.items()})
+        return forecast
+
+    def gradients(self, load: Load, computing: float) -> Forecast:
+        """For all that is split: to the owners and back, in buckets, behind the backward pass."""
+        buckets = min(max(math.floor(load.gradients * (1 - 1 / len(self.workers)) / BUCKET_BYTES), 1), BUCKETS)
+        forecast = self._all_to_all(2 + (buckets + 1) / 2, 2 * load.gradients)
+        forecast.bytes_on_links -= min(forecast.bytes_on_links, computing * _BACKWARD) * max(1 - 2 / buckets, 0)
+        return forecast
+
+    def _all_to_all(self, rounds: float, nbytes: float) -> Forecast:
+        """Each worker has `nbytes` to deal out among all."""
+        count, crowd = len(self.workers), max(self._crowds.values())
+        near, far = nbytes * (crowd - 1) / count, nbytes * (count - crowd) / count
+        latency = self._latency(count - crowd) if count > crowd else _NEAR.latency
+        copying = near / _NEAR.bandwidth + far * _HANDLING
+        return Forecast(copying, rounds * latency, crowd * far / self._far.bandwidth, nbytes=nbytes * (count - 1))
+
+    def _latency(self, peers: int) -> float:
+        """A third of a message's time is the sender's, who must spend it for each peer in turn."""
+        return self._far.latency * (1 + (peers - 1) / 3)
+
+    def spread(self, loads: Mapping[int, Load], tail: Load, shared_inputs: float, is_lead_only: bool) -> Forecast:
+        """Each worker runs its branches, and if that saves bytes also their part of the Linear after the join."""
+        away, joined = [own for own in loads if own != self.lead], sum(load.outputs for load in loads.values())
+        is_partial = bool(tail.outputs) and len(away) * tail.outputs < sum(loads[own].outputs for own in away)
+        whole = {own: load.outputs / joined if is_partial else float(own == self.lead) for own, load in loads.items()}
+        forecast = Forecast(
+            max((load.time + tail.time * whole[own] * is_partial) / self.speeds[own] for own, load in loads.items()),
+            memory=Counter({own: round(x.memory + tail.memory * whole[own] * is_partial) for own, x in loads.items()}),
+        )
+        if not is_partial:
+            forecast += self.on_lead(tail)
+        far = [own for own in away if self.machines[own].host != self.machines[self.lead].host]
+        for own in away:
+            nbytes = 2 * (min(loads[own].inputs, shared_inputs) + (tail if is_partial else loads[own]).outputs)
+            forecast.nbytes += nbytes
+            spread_out = 1 if is_lead_only or is_partial else len(self.workers)  # else every worker has some to send
+            forecast.computing += nbytes * (_HANDLING if own in far else 1 / _NEAR.bandwidth) / spread_out
+            forecast.bytes_on_links += nbytes / self._far.bandwidth / spread_out * (own in far)
+        if away:
+            forecast.messages += (4 if shared_inputs else 2) * (self._latency(len(far)) if far else _NEAR.latency)
+        return forecast
+
+    def regrouping(self, nbytes: float) -> Forecast:
+        """Activations from the lead to all shards, or back, and their gradients."""
+        return self._all_to_all(2, 2 * nbytes) if nbytes else Forecast()
+
+    def start(self, feeds: Mapping[int, tuple[int, float]], is_remote: bool) -> Forecast:
+        """Given the number of arrays and their bytes for each worker that takes part."""
+        forecast, far = Forecast(feeding=_STEP), [own for own in feeds if self.machines[own].host]
+        for own, (arrays, nbytes) in feeds.items() if is_remote else ():
+            forecast.feeding += arrays * _PER_ARRAY
+            forecast.feeding += nbytes / self._far.bandwidth if own in far else _REQUEST + nbytes / _NEAR.bandwidth
+        forecast.feeding += self._latency(len(far)) + self._far.latency if far else 0
+        return forecast
+
+
+def _speed(machine: Machine, busy_threads: int) -> float:
+    cores = machine.threads * min(1, machine.host_cores / busy_threads)
+    return (1 + _THREAD_GAIN * (cores - 1) if cores > 1 else cores) / machine.pace
+
+
+def total(parts: Iterable[Part]) -> Load:
+    return sum((part.load for part in parts), Load())
