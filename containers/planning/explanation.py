@@ -94,13 +94,13 @@ class Explanation:
             f"{name} {_ms(time) if time else 'does not fit'}" for name, time in self.alternatives.items()
         )
         lines = [
-            f"{self.hardware}, batch {self.batch_size}: {self.workers_used} of {len(self.workers)} workers in use",
+            f"{self.hardware}, batch {self.batch_size}",
             f"Predicted step: {_ms(self.step_time)} ({shares})",
-            f"Between workers: {size_text(self.bytes_per_step)} per step",
+            f"{self.workers_used} of {len(self.workers)} workers run, and exchange {size_text(self.bytes_per_step)}.",
             f"Alternatives: {others}",
             f"The trunk runs {self.trunk}.",
-        ]
-        for name, ways in list(self.fan_outs.items())[:_SHOWN]:
+        ][: None if self.workers[1:] else 2]
+        for name, ways in list(self.fan_outs.items())[: _SHOWN if self.workers[1:] else 0]:
             (chosen, time), *rest = ways.items()
             reason = "".join(f"; {way} would take {_ms(own)}" for way, own in rest)
             lines.append(f"The fan-out at '{name}' runs {chosen}, in {_ms(time)}{reason}.")

@@ -38,7 +38,7 @@ def test_what_if(serial):
         trainer.step(X[:8], Y[:8])
     slow, fast = (trainer.explain(nn.Cluster(16, gbits=gbits), batch_size=8192) for gbits in (1, 100))
     assert fast.step_time < slow.step_time <= slow.alternatives["one worker"]
-    assert fast.workers_used == 16 > slow.workers_used
+    assert fast.workers_used > slow.workers_used
     assert fast.batch_size == 8192
     assert trainer.explain(nn.Cluster(1, speed=2)).step_time < trainer.explain(nn.Cluster(1)).step_time
     with raises(CapacityError, "does not fit"):

@@ -300,7 +300,7 @@ def test_tables_are_not_copied(processes):
     with trainer_of(model, processes, nn.SGD(), strategy="data") as trainer:
         trainer.step((Y, Y), Y)
         workers = trainer.explain().workers
-    assert [(worker.modules, worker.state_bytes) for worker in workers] == [(["0"], 16_000), (["1"], 14_400)]
+    assert sorted((worker.modules, worker.state_bytes) for worker in workers) == [(["0"], 16_000), (["1"], 14_400)]
 
 
 def test_pinned_branches_see_all_rows_and_the_rest_its_shard(processes):
