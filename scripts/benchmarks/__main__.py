@@ -11,12 +11,13 @@ from pathlib import Path
 
 from parallel.cores import available_cores
 
-from .contenders import INFERENCE, TRAINING
+from .contenders import FAN_OUT, INFERENCE, ON_RAY, TRAINING
 from .models import MODELS, UNTUNED
 from .race import Pace
 from .runner import BenchmarkError
 from .suites import SUITES, Choice
 from .table import Table
+from .workers import SETTINGS
 
 _LEGEND = """contenders:
   branchwise   Trainer.step, or model(x), on the default engine
@@ -28,7 +29,18 @@ _LEGEND = """contenders:
   compile      tuned, under torch.compile
   ddp          tuned, on two processes that share the cores
   jax          one jitted function
-  onnxruntime  inference, with all graph optimisations"""
+  onnxruntime  inference, with all graph optimisations
+
+in the workers suite, where each has two workers of one thread:
+  branchwise       Trainer.step on Processes or Ray
+  data             the same with strategy="data"
+  data-local-norm  and with sync_batch_norm=False
+  ray-train        ddp, inside a TorchTrainer
+  ray-actors       hand-written actors around PyTorch, each with half of the branches
+  ray-tasks        two plain tasks
+
+its settings:
+""" + "\n".join(f"  {name:<16} {meaning}" for name, meaning in SETTINGS.items())
 
 
 def parse_options() -> argparse.Namespace:
@@ -38,7 +50,8 @@ def parse_options() -> argparse.Namespace:
     for option, names, default in (
         ("--suites", [*SUITES, "all"], ["training"]),
         ("--models", [*MODELS, *UNTUNED], []),
-        ("--contenders", [*TRAINING | INFERENCE], []),
+        ("--contenders", [*TRAINING | INFERENCE | ON_RAY | FAN_OUT], []),
+        ("--settings", [*SETTINGS], []),
     ):
         summary = f"any of: {', '.join(names)} (default: {' '.join(default) or 'all'})"
         parser.add_argument(option, nargs="+", choices=names, default=default, metavar="NAME", help=summary)
@@ -50,7 +63,7 @@ def parse_options() -> argparse.Namespace:
     options.suites = list(SUITES) if "all" in options.suites else options.suites
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if options.svg and options.suites[0] in ("operations", "startup"):
+    if options.svg and options.suites[0] in ("operations", "startup", "workers"):
         parser.error(f"--svg cannot draw the {options.suites[0]} suite")
     return options
 
@@ -62,7 +75,7 @@ def describe_machine() -> str:
 
 def main() -> None:
     options, machine = parse_options(), describe_machine()
-    choice = Choice(options.models, options.contenders, Pace(options.rounds, options.seconds))
+    choice = Choice(options.models, options.contenders, Pace(options.rounds, options.seconds), options.settings)
     libraries = "branchwise", "torch", "jax", "onnxruntime", "numpy"
     versions = {name: own.version for name in libraries for own in metadata.distributions(name=name)}
     print(f"{machine}; {', '.join(map(' '.join, versions.items()))}", flush=True)

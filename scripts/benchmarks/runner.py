@@ -1,93 +1,84 @@
 """A contender in processes of its own."""
 
-import itertools
+import contextlib
 import multiprocessing
-import re
+import subprocess
+import sys
 import time
 from dataclasses import replace
-from multiprocessing.connection import Connection
-from pathlib import Path
+from multiprocessing.connection import wait
 from typing import Any, Self
 
 import psutil
 
+from scripts.hosts import hosts
+
 from .contenders import Contender
 from .job import Job
+
+_IDLE_RAY = 0.2  # of a core: more than a test bed's Ray uses at rest, far less than a thread that spins
 
 
 class BenchmarkError(Exception):
     """A figure could not be measured, or could not be trusted."""
 
 
-def _memory(field: str) -> int:
-    return 1024 * int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0])
-
-
-class _Worker:
-    def __init__(self, contender: Contender, job: Job) -> None:
-        start = contender.load()
-        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-        self._idle = _memory("VmRSS")
-        self._step, self._numbers = start(job), itertools.count(1)
-
-    def answers(self, steps: int) -> list[Any]:
-        return [self._step(0) for _ in range(steps)]
-
-    def seconds(self, steps: int) -> list[float]:
-        moments = [time.perf_counter()]
-        for number in itertools.islice(self._numbers, steps):
-            self._step(number)
-            moments.append(time.perf_counter())
-        return [end - start for start, end in itertools.pairwise(moments)]
-
-    def peak_bytes(self) -> int:
-        return _memory("VmHWM") - self._idle
-
-
-def _serve(pipe: Connection, contender: Contender, job: Job) -> None:
-    worker = _Worker(contender, job)
-    while True:
-        method, arguments = pipe.recv()
-        pipe.send(getattr(worker, method)(*arguments))
-
-
 class Runner:
+    """In a test bed, each rank runs on the host of its number."""
+
     def __init__(self, name: str, contender: Contender, job: Job) -> None:
         self.name, self._pipes, self._processes = name, [], []
-        context = multiprocessing.get_context("spawn")
         for rank in range(contender.ranks):
-            near, far = context.Pipe()
-            process = context.Process(
-                target=_serve, args=(far, contender, replace(job, rank=rank, ranks=contender.ranks))
-            )
-            process.start()
-            far.close()
+            near, far = multiprocessing.Pipe()
+            own = replace(job, rank=rank, ranks=contender.ranks)
+            command = [sys.executable, "-m", f"{__package__}.timer", str(far.fileno())]
+            if rank and hosts():
+                own, command = own.portable(), hosts()[rank].command(*command)
+            with far:
+                self._processes.append(subprocess.Popen(command, pass_fds=[far.fileno()]))
             self._pipes.append(near)
-            self._processes.append(process)
+            near.send((contender, own))
 
     def ask(self, method: str, *arguments: Any) -> list[Any]:
-        """Call a method of each rank's worker, and return their results."""
+        """Call a method of each rank's timer, and return their results."""
         try:
             for pipe in self._pipes:
                 pipe.send((method, arguments))
-            return [pipe.recv() for pipe in self._pipes]
+            results = {}
+            while waiting := [pipe for pipe in self._pipes if pipe not in results]:
+                results |= {pipe: pipe.recv() for pipe in wait(waiting)}  # one rank may be waiting for a dead one
+            return [results[pipe] for pipe in self._pipes]
         except (EOFError, ConnectionError):
             raise BenchmarkError(f"{self.name} died; its own error is above") from None
 
-    def wait_until_idle(self, pause: float = 0.1, patience: float = 30) -> None:
+    def wait_until_idle(self, patience: float = 30) -> None:
         """Thread pools spin for a while after their work, which would slow the next contender down."""
-        processes, deadline = [psutil.Process(process.pid) for process in self._processes], time.monotonic() + patience
+        if hosts():  # Ray's workers are nobody's children, but all that can be seen from here is in the bed
+            processes, pause, allowed = [p for p in psutil.process_iter() if p != psutil.Process()], 0.3, _IDLE_RAY
+        else:
+            ranks, pause, allowed = [psutil.Process(process.pid) for process in self._processes], 0.1, 0
+            processes = ranks + [child for rank in ranks for child in rank.children(recursive=True)]
+        deadline = time.monotonic() + patience
         while time.monotonic() < deadline:
-            before = sum(sum(process.cpu_times()[:2]) for process in processes)
+            before = _cpu_seconds(processes)
             time.sleep(pause)
-            if sum(sum(process.cpu_times()[:2]) for process in processes) == before:
+            if sum(seconds - before[p] for p, seconds in _cpu_seconds(processes).items()) <= allowed * pause:
                 return
-        raise BenchmarkError(f"{self.name} still uses the CPU {patience} s after its turn")
+        raise BenchmarkError(f"the CPU is still in use {patience} s after the turn of {self.name}")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process in self._processes:
+        for process, pipe in zip(self._processes, self._pipes, strict=True):
             process.kill()
-            process.join()
+            process.wait()
+            pipe.close()  # this is what ends a rank on another host
+
+
+def _cpu_seconds(processes: list[psutil.Process]) -> dict[psutil.Process, float]:
+    seconds = {}
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            seconds[process] = sum(process.cpu_times()[:2])
+    return seconds

@@ -9,9 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from . import fitting as passes
 from . import operations as single
 from . import startup as waiting
 from . import twin
+from . import workers as pairs
 from .contenders import INFERENCE, OURS, PEERS, PRODUCTS, PYTORCH, TRAINING, Contender
 from .description import Case, Input, nn
 from .job import Job
@@ -30,6 +32,7 @@ class Choice:
     models: Collection[str]
     contenders: Collection[str]
     pace: Pace
+    settings: Collection[str] = ()  # of the workers suite
 
 
 def _chosen(everything: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
@@ -46,19 +49,19 @@ def _compared(label: str, figures: Mapping[str, float], peers: Collection[str]) 
     )
 
 
-def _loss_check(job: Job, contenders: Mapping[str, Contender]) -> Callable[[Runner], None]:
+def loss_check(job: Job, contenders: Mapping[str, Contender]) -> Callable[[Runner], None]:
     expected = functools.cache(lambda ranks: twin.first_losses(job, ranks, CHECKED_STEPS))
 
     def check(runner: Runner) -> None:
         losses = np.mean(runner.ask("answers", CHECKED_STEPS), axis=0).tolist()
-        check_losses(runner.name, losses, expected(contenders[runner.name].ranks))
+        check_losses(runner.name, losses, expected(contenders[runner.name].replicas))
 
     return check
 
 
 def _train(job: Job, contenders: Mapping[str, Contender], pace: Pace) -> dict[str, float]:
     able = {name: contender for name, contender in contenders.items() if job.case.rows % contender.ranks == 0}
-    return race(job, able, _loss_check(job, able), pace)
+    return race(job, able, loss_check(job, able), pace)
 
 
 def _infer(job: Job, contenders: Mapping[str, Contender], pace: Pace) -> dict[str, float]:
@@ -125,7 +128,7 @@ def memory(choice: Choice) -> Table:
     )
     for case in _chosen({"dense": dense(depth=32)}, choice.models).values():
         with twin.job_for(case) as job:
-            check, peaks = _loss_check(job, contenders), {}
+            check, peaks = loss_check(job, contenders), {}
             for name, contender in [*contenders.items()] * 2:  # the second run counts: its kernels are cached
                 with Runner(name, contender, job) as runner:
                     check(runner)
@@ -142,6 +145,18 @@ def operations(choice: Choice) -> Table:
     return Table("Single operations: eager PyTorch's time over Branchwise's", columns, rows, note)
 
 
+def fitting(choice: Choice) -> Table:
+    return passes.measure(_chosen(passes.CASES, choice.models), choice.pace)
+
+
+def workers(choice: Choice) -> Table:
+    table = Table("Two workers with one core each, ms", [OURS, *pairs.PEERS, "best peer", "ratio"], note=pairs.NOTE)
+    for heat in pairs.chosen(choice.settings, choice.models, choice.contenders):
+        for label, figures in pairs.rows_of(heat, pairs.run(heat, choice.pace)).items():
+            table.rows[label] = _compared(label, figures, pairs.PEERS)
+    return table
+
+
 def startup(choice: Choice) -> Table:
     rows: dict[str, Row] = {name: {"seconds": s} for name, s in waiting.measure(choice.pace.rounds).items()}
     note = (
@@ -150,4 +165,6 @@ def startup(choice: Choice) -> Table:
     return Table("Start-up", ["seconds"], rows, note)
 
 
-SUITES = {suite.__name__: suite for suite in (training, untuned, inference, memory, operations, startup)}
+SUITES = {
+    suite.__name__: suite for suite in (training, untuned, inference, memory, operations, fitting, workers, startup)
+}

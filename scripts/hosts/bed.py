@@ -82,7 +82,8 @@ def main(plan: Plan) -> int:
     files.kernel_cache().mkdir(parents=True, exist_ok=True)
     files.mount_empty(Path("/run"))
     names = [f"{network.address_of(index)} {network.name_of(index)}\n" for index in range(plan.hosts)]
-    files.replace_file(Path("/etc/hosts"), "".join(["127.0.0.1 localhost\n", *names]))
+    mapped = [f"::ffff:{line.strip()}-v6\n" for line in names]  # as PyTorch's sockets see their peers
+    files.replace_file(Path("/etc/hosts"), "".join(["127.0.0.1 localhost\n", *names, *mapped]))
     files.replace_file(Path("/etc/resolv.conf"), "")  # no name server is asked
     network.build(plan.hosts, plan.rate)
 

@@ -14,6 +14,11 @@ class Contender:
     function: str
     options: dict[str, Any] = field(default_factory=dict)
     ranks: int = 1  # processes, which share each batch equally
+    inner_replicas: int = 1  # the parts that one process splits a batch into, each with its own batch statistics
+
+    @property
+    def replicas(self) -> int:
+        return self.ranks * self.inner_replicas
 
     def load(self) -> Callable[[Job], Step]:
         function = getattr(importlib.import_module(f".{self.module}", __name__), self.function)
@@ -30,7 +35,7 @@ PYTORCH = {
 PEERS = {**PYTORCH, "jax": Contender("jitted", "train")}
 TRAINING = {
     OURS: Contender("branchwise", "train"),
-    "serial": Contender("branchwise", "train", {"serial": True}),
+    "serial": Contender("branchwise", "train", {"engine": "Serial"}),
     "loop": Contender("branchwise", "train_by_hand"),
     "loop-no-dx": Contender("branchwise", "train_by_hand", {"input_grad": False}),
     **PEERS,
@@ -41,3 +46,24 @@ PRODUCTS = {
     "numpy": Contender("blas", "multiply"),
     "pytorch": Contender("pytorch", "infer"),
 }
+
+WORKERS = 2  # of one thread each, for the contenders below
+
+
+def _ours_on(engine: str) -> dict[str, Contender]:
+    data = {"engine": engine, "strategy": "data"}
+    return {
+        OURS: Contender("branchwise", "train", {"engine": engine}),
+        "data": Contender("branchwise", "train", data),
+        "data-local-norm": Contender("branchwise", "train", data | {"sync_batch_norm": False}, inner_replicas=WORKERS),
+    }
+
+
+ON_PROCESSES = {**_ours_on("Processes"), "ddp": PYTORCH["ddp"]}
+ON_RAY = {
+    **_ours_on("Ray"),
+    "ddp": PYTORCH["ddp"],
+    "ray-train": Contender("ray_train", "Remote", inner_replicas=WORKERS),
+    "ray-actors": Contender("ray_actors", "train"),
+}
+FAN_OUT = {OURS: Contender("branchwise", "fan_out"), "ray-tasks": Contender("ray_tasks", "fan_out")}

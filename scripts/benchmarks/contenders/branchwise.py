@@ -3,9 +3,10 @@
 from typing import Any
 
 import containers
-from parallel import Serial
+import parallel
 
 from ..job import Job, Step
+from . import WORKERS
 
 
 def _model(job: Job) -> containers.Module:
@@ -18,9 +19,15 @@ def _optimizer(job: Job) -> containers.Optimizer:
     return getattr(containers, job.case.optimizer)(lr=job.case.lr)
 
 
-def train(job: Job, serial: bool = False) -> Step:
-    batch, engine = job.batches(), Serial() if serial else None
-    trainer = containers.Trainer(_model(job), containers.CrossEntropyLoss(), _optimizer(job), engine=engine)
+def _engine(name: str | None) -> parallel.Engine | None:
+    if name in ("Processes", "Ray"):
+        return getattr(parallel, name)(workers=WORKERS, threads=1)
+    return getattr(parallel, name)() if name else None
+
+
+def train(job: Job, engine: str | None = None, **options: Any) -> Step:
+    batch, loss = job.batches(), containers.CrossEntropyLoss()
+    trainer = containers.Trainer(_model(job), loss, _optimizer(job), engine=_engine(engine), **options)
     return lambda number: trainer.step(*batch(number))
 
 
@@ -42,3 +49,13 @@ def train_by_hand(job: Job, **options: Any) -> Step:
 def infer(job: Job) -> Step:
     batch, model = job.batches(), _model(job)
     return lambda number: model(batch(number)[0])
+
+
+class Copy(containers.Layer):
+    def compute(self, x: Any, context: Any) -> tuple[Any, Any]:
+        return x.copy(), lambda dy: dy
+
+
+def fan_out(job: Job) -> Step:
+    x, model, engine = job.sample(), containers.Concat(*(Copy() for _ in range(WORKERS))), _engine("Processes")
+    return lambda number: model(x, engine=engine)

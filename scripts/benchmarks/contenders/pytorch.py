@@ -8,6 +8,8 @@ import torch
 import torch._dynamo  # the first optimizer would import it, and that is not memory spent on training
 from torch import Tensor, nn
 
+from scripts.hosts import hosts
+
 from ..job import Job, Step
 from .torch_layers import PLAIN, TUNED
 
@@ -31,10 +33,15 @@ def _channels_last(array: np.ndarray) -> Tensor:
     return torch.from_numpy(array).to(memory_format=torch.channels_last if array.ndim == 4 else torch.preserve_format)
 
 
-def _replicated(job: Job, model: nn.Module) -> nn.Module:
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    rendezvous = (job.folder / "rendezvous").as_uri()
+def _join_ranks(job: Job) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = "eth0" if hosts() else "lo"
+    rendezvous = f"tcp://{hosts()[0].address}:29500" if hosts() else (job.folder / "rendezvous").as_uri()
     torch.distributed.init_process_group("gloo", init_method=rendezvous, rank=job.rank, world_size=job.ranks)
+
+
+def _replicated(job: Job, model: nn.Module) -> nn.Module:
+    if not torch.distributed.is_initialized():  # Ray Train does that itself
+        _join_ranks(job)
     return nn.parallel.DistributedDataParallel(model, forward_sync_buffers=False, gradient_as_bucket_view=True)
 
 
