@@ -7,6 +7,7 @@ import textwrap
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from rich.text import Text
 
 SETUP = """
     import sys, time
@@ -65,7 +66,8 @@ def test_a_fit_shows_a_bar_its_lines_and_a_plot_and_no_warning(engine, tmp_path,
     assert {output.name for output in fit if output.output_type == "stream"} == {"stdout"}
     epoch = r"(step \d\n){3}epoch \d/2  loss [\d.]+  [\d.]+ samples/s\n"
     assert re.fullmatch(epoch * 2, "".join(output.get("text", "") for output in fit))
-    assert any(re.fullmatch(r"epoch 2/2  \[=+ *\].*samples/s.*left", text) for text in client.displayed)
+    displayed = [Text.from_ansi(text).plain.strip() for text in client.displayed]
+    assert any(re.fullmatch(r"epoch 2/2 [━╸╺]{24} +\d+%.*samples/s.*left", text) for text in displayed)
     assert [output.data for output in fit if output.output_type != "stream"] == [{"text/plain": ""}] * 2
     (picture,) = plot
     assert base64.b64decode(picture.data["image/png"]).startswith(b"\x89PNG")

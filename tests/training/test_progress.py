@@ -1,9 +1,11 @@
 import contextlib
+import io
 import logging
 import os
 import pty
 import re
-import termios
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -12,7 +14,8 @@ from containers.training import progress
 from containers.training.progress import FitProgress
 from tests.training.support import X, Y, fresh, trainer_of
 
-ERASE = "\r\x1b[K"
+ERASE = "\r\x1b[2K"
+SUMMARY = "epoch 1/2  [red]x[/] 0.2500  100 samples/s"
 
 
 @pytest.fixture
@@ -27,8 +30,8 @@ def epoch(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(progress, "perf_counter", lambda: now[0])
 
-    def run(shown, steps, seconds, rows=None, batches=None, after_step=lambda: None):
-        with shown.epoch("epoch 1/2", rows, batches):
+    def run(shown, steps, seconds, rows=None, batches=None, title="epoch 1/2", after_step=lambda: None):
+        with shown.epoch(title, rows, batches):
             for _ in range(steps):
                 now[0] += seconds
                 shown.advance(100, 0.5)
@@ -42,13 +45,14 @@ def epoch(monkeypatch):
 def on_terminal(monkeypatch):
     """Calls a function with both standard streams on a pseudo-terminal, and returns what that received."""
     monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("NO_COLOR", "1")  # so that only the finished part of a bar is drawn
 
     def run(function, columns=100):
         screen, device = pty.openpty()
-        termios.tcsetwinsize(device, (24, columns))
+        monkeypatch.setenv("COLUMNS", str(columns))
         with (
-            open(device, "w") as out,
-            open(os.dup(device), "w") as err,
+            open(device, "w", encoding="utf-8") as out,
+            open(os.dup(device), "w", encoding="utf-8") as err,
             contextlib.redirect_stdout(out),
             contextlib.redirect_stderr(err),
         ):
@@ -62,12 +66,18 @@ def on_terminal(monkeypatch):
     return run
 
 
+def unstyled(received):
+    return re.sub(r"\x1b\[(\?25[hl]|[\d;]*m)", "", received)
+
+
 def left_on_screen(received):
-    return [line.rpartition(ERASE)[2] for line in received.split("\r\n")]
+    after_moving_up = unstyled(received).replace("\r\n\r\x1b[1A", "\r")
+    return [line.rpartition(ERASE)[2] for line in after_moving_up.split("\r\n")]
 
 
 def bars(received):
-    return [text for text in received.split(ERASE)[1:] if text and "\n" not in text]
+    """The different bars with figures, in order."""
+    return list(dict.fromkeys(re.findall(r"epoch[^\r]*loss[^\r]*", unstyled(received))))
 
 
 def test_a_log_gets_one_plain_line_per_epoch(fit, capsys, monkeypatch):
@@ -114,47 +124,85 @@ def test_a_terminal_gets_a_bar_four_times_a_second_without_a_thread(epoch, on_te
         lambda: epoch(FitProgress(True), 64, 1 / 64, 6400, after_step=lambda: during.update(threading.enumerate()))
     )
     assert len(bars(received)) == 4
-    assert bars(received)[1] == "epoch 1/2  [============            ]  50%  loss 0.5000  6,400 samples/s  0:01 left"
+    assert bars(received)[1] == f"epoch 1/2 {'━' * 12:24}  50%  loss 0.5000  6,400 samples/s  0:01 left"
     assert left_on_screen(received) == ["epoch 1/2  [red]x[/] 0.2500  6,400 samples/s", ""]
     assert during <= before
 
 
-@pytest.mark.parametrize("columns", [20, 70])
+def test_short_epochs_do_not_import_rich(on_terminal):
+    script = """if True:
+        import sys, time
+        from containers.training import progress
+
+        shown = progress.FitProgress(True)
+        for seconds in 0.24, 0.25:
+            progress.perf_counter = lambda: 0
+            with shown.epoch("epoch", 2, None):
+                progress.perf_counter = lambda: seconds
+                shown.advance(1, 0.5)
+            print("rich" in sys.modules)
+    """
+    received = on_terminal(lambda: subprocess.run([sys.executable, "-c", script], stdout=sys.stdout, stderr=sys.stderr))
+    assert left_on_screen(received) == ["False", "True", ""]
+
+
+@pytest.mark.parametrize("columns", [30, 70])
 def test_the_bar_fits_a_narrow_terminal(epoch, on_terminal, columns):
     received = on_terminal(lambda: epoch(FitProgress(True), 2, 1, 200), columns)
-    assert [len(bar) for bar in bars(received)] == [columns - 1] * 2
+    assert max(len(bar) for bar in unstyled(received).replace(SUMMARY, "").split(ERASE) if "\n" not in bar) == columns
+    assert left_on_screen(received) == [SUMMARY, ""]
+
+
+def test_a_bar_of_unknown_size_counts_samples_under_a_plain_title(epoch, on_terminal):
+    received = on_terminal(lambda: epoch(FitProgress(True), 2, 1, title="epoch [/] {x}"))
+    assert re.fullmatch(r"epoch \[/] \{x} .{24} 200 samples  loss 0.5000  100 samples/s", bars(received)[-1])
 
 
 def test_a_dumb_terminal_is_a_log(epoch, on_terminal, monkeypatch):
     monkeypatch.setenv("TERM", "dumb")
-    assert on_terminal(lambda: epoch(FitProgress(True), 2, 1)) == "epoch 1/2  [red]x[/] 0.2500  100 samples/s\r\n"
+    assert on_terminal(lambda: epoch(FitProgress(True), 2, 1)) == f"{SUMMARY}\r\n"
 
 
-def test_prints_and_log_records_keep_their_own_lines(epoch, on_terminal):
+def test_prints_keep_their_own_lines_and_their_text(epoch, on_terminal):
+    writes = [
+        lambda: print("long " * 30 + "line"),
+        lambda: print("error", file=sys.stderr),
+        lambda: print("half", end=""),
+        lambda: print(" a line"),
+        lambda: print("[/] :smile:", end="", flush=True),
+        lambda: print("unfinished", end=""),
+    ]
+    received = on_terminal(lambda: epoch(FitProgress(True), 6, 1, 600, after_step=lambda: writes.pop(0)()))
+    assert len(bars(received)) == 6
+    printed = ["long " * 30 + "line", "error", "half a line", "[/] :smile:", "unfinished"]
+    assert left_on_screen(received) == [*printed, SUMMARY, ""]
+
+
+def test_a_record_from_an_earlier_log_handler_is_not_erased(epoch, on_terminal):
     def run():
         logger = logging.Logger("run")
         logger.addHandler(logging.StreamHandler())
-        writes = iter(
-            [
-                lambda: print("printed", 1),
-                lambda: logger.warning("logged"),
-                lambda: print("half", end=""),
-                lambda: print(" a line"),
-                lambda: print("unfinished", end=""),
-            ]
-        )
-        epoch(FitProgress(True), 5, 1, 500, after_step=lambda: next(writes)())
+        epoch(FitProgress(True), 2, 1, 200, after_step=lambda: logger.warning("logged"))
 
-    received = on_terminal(run)
-    assert received.count(" left") == 4
-    summary = "epoch 1/2  [red]x[/] 0.2500  100 samples/s"
-    assert left_on_screen(received) == ["printed 1", "logged", "half a line", "unfinished", summary, ""]
+    assert [line.endswith("logged") for line in left_on_screen(on_terminal(run))] == [True, True, False, False]
+
+
+def test_prints_bound_for_a_file_reach_it(epoch, on_terminal):
+    def run():
+        with contextlib.redirect_stdout(file):
+            epoch(FitProgress(True), 2, 1, 200, after_step=lambda: print("printed"))
+
+    file = io.StringIO()
+    assert left_on_screen(on_terminal(run)) == [SUMMARY, ""]
+    assert file.getvalue() == "printed\n" * 2
 
 
 def test_an_error_takes_the_bar_away(epoch, on_terminal):
     def run():
+        streams = sys.stdout, sys.stderr
         with pytest.raises(ZeroDivisionError):
             epoch(FitProgress(True), 2, 1, 200, after_step=lambda: 1 / 0)
+        assert (sys.stdout, sys.stderr) == streams
 
     received = on_terminal(run)
     assert len(bars(received)) == 1
