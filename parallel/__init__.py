@@ -7,7 +7,7 @@ from parallel.interrupts import DeferredInterrupt
 from parallel.pool import Pool
 from parallel.processes import Processes
 from parallel.ray_engine import Ray
-from parallel.shipping import Shipped
+from parallel.shipping import Shipped, fingerprint
 from parallel.threads import Serial, Threads, default_engine, engine_or_default
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "available_cores",
     "default_engine",
     "engine_or_default",
+    "fingerprint",
     "host_memory",
     "process_memory",
 ]

@@ -11,47 +11,50 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from parallel.arrays import Array, Form
 from parallel.shared import Heap, Mappings
+from parallel.shipping import QuickPickler
 
 _HEADER_BYTES, _MOST_BLOCKS, _ALIGNMENT = 1024, 128, 64
 
 
-class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+class _Packer(QuickPickler):
     def __init__(self, heap: Heap) -> None:
-        self.stream = io.BytesIO()
-        super().__init__(self.stream, pickle.HIGHEST_PROTOCOL)
+        super().__init__()
         self.heap, self.size = heap, 0
         self.descriptors: dict[int, int] = {}
         self.staged: list[tuple[Array, Form, int]] = []
 
-    def persistent_id(self, item: Any) -> tuple[Any, ...] | None:
+    def reducer_override(self, item: Any) -> Any:
         if not isinstance(item, np.ndarray):
-            return None
+            return super().reducer_override(item)
         if item.size and (place := self.heap.locate(item)):
             block = self.descriptors.setdefault(place[0], len(self.descriptors) + 1)
-            return block, item.shape, item.dtype, place[1], item.strides
+            return _array_at, (block, item.shape, item.dtype.str, place[1], item.strides, None)
         self.staged.append((item, form := Form.of(item), offset := self.size))
         self.size += -(-item.nbytes // _ALIGNMENT) * _ALIGNMENT
-        return 0, form, offset
+        return _array_at, (0, form.shape, item.dtype.str, offset, None, form.axes)
+
+
+def _array_at(
+    blocks: list[Array], borrow: bool, block: int, shape: Any, dtype: str, offset: int, strides: Any, axes: Any
+) -> Array:
+    """A pickle has all but the first two arguments."""
+    array = np.ndarray(shape, dtype, blocks[block], offset, strides)
+    array = array.transpose(axes) if axes else array
+    return array if borrow else array.copy("K")
 
 
 class _Unpacker(pickle.Unpickler):
     def __init__(self, blocks: list[Array], start: int, stop: int, borrow: bool) -> None:
-        super().__init__(io.BytesIO(blocks[0][start:stop].tobytes()))
-        self.blocks, self.borrow = blocks, borrow
+        super().__init__(io.BytesIO(blocks[0][start:stop].data))
+        self._array_at = functools.partial(_array_at, blocks, borrow)
 
-    def persistent_load(self, reference: tuple[Any, ...]) -> Array:
-        block, *place = reference
-        array: Array = (
-            np.ndarray(place[0], place[1], self.blocks[block], *place[2:])
-            if block
-            else place[0].over(self.blocks[0], place[1])
-        )
-        return array if self.borrow else array.copy("K")
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self._array_at if found is _array_at else found
 
 
 class Post:
@@ -63,8 +66,7 @@ class Post:
         """Returns what the sender must keep until the receiver has done with the message."""
         with self.heap.lock:
             packer = _Packer(self.heap)
-            packer.dump(content)
-            pickled = np.frombuffer(packer.stream.getvalue(), np.uint8)
+            pickled = np.frombuffer(packer.dumps(content), np.uint8)
             body = self.heap.allocate(packer.size + pickled.size)
             body[packer.size :] = pickled
             for array, form, offset in packer.staged:

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import threading
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,6 +22,8 @@ from parallel.lifeline import spawn
 from parallel.pool import Pool
 from parallel.post import Post
 from parallel.worker import DRIVER
+
+_WORTH_A_BLOCK = 64 << 10  # bytes
 
 
 class Processes(Engine):
@@ -96,12 +98,15 @@ class _Crew(Crew):
         waiting, idle = deque(enumerate(tasks)), deque(range(self.size))
         running: dict[int, tuple[int, list[Array]]] = {}
         failures: dict[int, Failure] = {}
+        copies = self._copied_once([x for task in tasks for x in task.inputs])
         while running or (waiting and not failures):
             if idle and waiting and not failures:
                 (index, task), worker = waiting.popleft(), idle.popleft()
                 with self.post.heap.lock:
                     running[worker] = index, (outputs := list(map(self._shared, task.outputs)))
-                    self._request(worker, "run", 0, (task.function, task.inputs, outputs))
+                    self._request(
+                        worker, "run", 0, (task.function, [copies.get(id(x), x) for x in task.inputs], outputs)
+                    )
                 continue
             worker, reply = self._reply()
             index, written = running.pop(worker)
@@ -112,6 +117,15 @@ class _Crew(Crew):
                 if stand_in is not output:
                     output[...] = stand_in
         return [failures[index] for index in sorted(failures)]
+
+    def _copied_once(self, inputs: list[Array]) -> dict[int, Array]:
+        """By their ids, shared copies of the large arrays that several tasks read."""
+        uses = Counter(map(id, inputs))
+        copies = {}
+        for x in inputs:
+            if uses.pop(id(x), 0) > 1 and x.nbytes >= _WORTH_A_BLOCK and (copy := self._shared(x)) is not x:
+                copies[id(x)], copy[...] = copy, x
+        return copies
 
     def _shared(self, output: Array) -> Array:
         """`output`, or a stand-in if workers cannot reach it."""

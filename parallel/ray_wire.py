@@ -5,10 +5,10 @@ import pickle
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from parallel.arrays import Array, pack, unpack
+from parallel.shipping import QuickPickler
 
 # An argument of up to 100 KiB travels inside its call, at twice the speed of the object store or more.
 _INLINE_BYTES, _MOST_INLINE_BYTES = 96 << 10, 8 << 20
@@ -18,9 +18,9 @@ def memory_of(array: Array) -> Hashable:
     return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
-class _Encoder(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, stream: io.BytesIO, known: Mapping[Hashable, Hashable]) -> None:
-        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+class _Encoder(QuickPickler):
+    def __init__(self, known: Mapping[Hashable, Hashable]) -> None:
+        super().__init__()
         self._known = known
 
     def persistent_id(self, item: Any) -> Hashable:
@@ -34,8 +34,7 @@ class _Encoder(cloudpickle.Pickler):  # type: ignore[misc]
 
 def encode(content: object, known: Mapping[Hashable, Hashable] | None = None) -> list[bytes]:
     """An array whose memory is `known` goes as its entry there, because the receiver has it already."""
-    _Encoder(stream := io.BytesIO(), known or {}).dump(content)
-    whole = stream.getvalue()
+    whole = _Encoder(known or {}).dumps(content)
     size = _INLINE_BYTES if len(whole) <= _MOST_INLINE_BYTES else len(whole)
     return [whole[start : start + size] for start in range(0, len(whole), size)]
 

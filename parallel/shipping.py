@@ -1,5 +1,6 @@
 """Sending code to workers."""
 
+import dis
 import functools
 import io
 import pickle
@@ -12,23 +13,44 @@ import cloudpickle
 
 from parallel.sources import offer, sources_for
 
+_EVERYWHERE = ("containers", "numpy", "parallel")
+_BOOKKEEPING = ("__dict__", "__weakref__", "_abc_impl", "__slotnames__")
+
+
+class QuickPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """It skips the search for code that every worker has, which would take most of a small message's time."""
+
+    def __init__(self) -> None:
+        self._stream = io.BytesIO()
+        super().__init__(self._stream, pickle.HIGHEST_PROTOCOL)
+
+    def dumps(self, content: object) -> bytes:
+        self.dump(content)
+        return self._stream.getvalue()
+
+    def reducer_override(self, item: Any) -> Any:
+        if not isinstance(item, type | types.FunctionType):
+            return NotImplemented
+        is_named = str(item.__module__).partition(".")[0] in _EVERYWHERE or item is list or item is int
+        return NotImplemented if is_named and "<" not in item.__qualname__ else self.reduce_code(item)
+
+    def reduce_code(self, item: Any) -> Any:
+        return super().reducer_override(item)
+
 
 class Shipped:
     """A pickled object, which each worker unpickles once, however often it is sent."""
 
     def __init__(self, content: object, name: str) -> None:
         try:
-            (pickler := _Pickler(stream := io.BytesIO())).dump(content)
+            self._pickled = (pickler := _ModuleNoter()).dumps(content)
         except Exception as error:
             error.add_note(
                 f"{name} could not be sent to a worker: all that a layer holds or refers to must be picklable"
             )
             raise
-        self.name, self._pickled, self._identity = name, stream.getvalue(), uuid.uuid4().bytes
+        self.name, self._identity = name, uuid.uuid4().bytes
         self._imports = _imports_for(frozenset(pickler.modules), tuple(sys.path))
-
-    def differs_from(self, other: "Shipped") -> bool:
-        return self._pickled != other._pickled
 
     def open(self) -> Any:
         """The content, for this process to keep using."""
@@ -58,16 +80,43 @@ def _imports_for(modules: frozenset[str], folders: tuple[str, ...]) -> bytes:
     return pickle.dumps((folders, sources_for(modules)))
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """It notes the modules that the pickle names."""
-
-    def __init__(self, stream: io.BytesIO) -> None:
-        super().__init__(stream)
+class _ModuleNoter(QuickPickler):
+    def __init__(self) -> None:
+        super().__init__()
         self.modules: set[str] = set()
 
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, types.ModuleType):
             self.modules.add(item.__name__)
-        elif isinstance(item, type) or callable(item):
+        elif callable(item):
             self.modules.add(str(getattr(item, "__module__", "")))
         return super().reducer_override(item)
+
+
+def fingerprint(content: object) -> bytes:
+    """Bytes that change whenever what would be shipped does, at a fraction of the cost."""
+    try:
+        return _Fingerprinter().dumps(content)
+    except Exception:  # shipping it will say why
+        return uuid.uuid4().bytes
+
+
+class _Fingerprinter(QuickPickler):
+    def reduce_code(self, item: Any) -> Any:
+        """Code that travels by value stands as a list of all that it can reach."""
+        if item.__module__ in sys.modules and item.__module__ != "__main__" and "<" not in item.__qualname__:
+            return int, (id(item),)
+        if isinstance(item, type):
+            parts = [*item.__bases__, *(value for name, value in vars(item).items() if name not in _BOOKKEEPING)]
+        else:
+            named = [item.__globals__.get(name) for name in _global_names(item.__code__)]
+            parts = [id(item.__code__), item.__defaults__, item.__kwdefaults__, item.__closure__, vars(item), named]
+        return list, (), None, iter(parts)
+
+
+@functools.lru_cache(maxsize=4096)
+def _global_names(code: types.CodeType) -> list[str]:
+    own = [step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    return own + [
+        name for inner in code.co_consts if isinstance(inner, types.CodeType) for name in _global_names(inner)
+    ]

@@ -19,7 +19,7 @@ from containers.runtime.memory import BYTE, Arenas, Results
 from containers.runtime.program import EXTERNAL, Program
 from containers.runtime.stopwatch import Stopwatch
 from containers.runtime.team import Team
-from parallel import Engine, Pool, Shipped, Site, Task
+from parallel import Engine, Pool, Shipped, Site, Task, fingerprint
 
 _WORTH_A_THREAD = 20_000  # nanoseconds
 
@@ -120,7 +120,7 @@ class Frame:
         self.host.pool.run(local)
         self._may_be_in_use = False
         if delegated and self.host.engine:
-            self._timed(list(delegated), self.host.engine.run, [self._task(*entry) for entry in delegated.items()])
+            self._timed(list(delegated), self.host.engine.run, self._tasks(delegated))
         return False
 
     def _timed(self, nodes: list[Node], function: Callable[[Any], None], argument: Any) -> None:
@@ -152,14 +152,18 @@ class Frame:
             for value, array in zip(node.outputs, op.decode(site.receive(op.peer, op.round)), strict=True):
                 self._array(value, True)[...] = array
 
-    def _task(self, node: Node, graph: Graph) -> Task:
-        shipped = self._program.shipped
-        if node not in shipped or user_layers(graph):
-            fresh = Shipped(Branch(graph), str(node.origin))
-            if shipped.setdefault(node, fresh).differs_from(fresh):
-                shipped[node] = fresh
-        inputs, outputs = [self._array(x) for x in node.operands], [self._array(y, True) for y in node.outputs]
-        return Task(shipped[node], inputs, outputs)
+    def _tasks(self, graphs: dict[Node, Graph]) -> list[Task]:
+        layers = [layer for graph in graphs.values() for layer in user_layers(graph)]
+        first, mark = next(iter(graphs)), fingerprint(layers) if layers else b""
+        sent_mark, shipped = self._program.shipped.get(first, (None, []))
+        if mark != sent_mark:
+            shipped = [Shipped(Branch(graph), str(node.origin)) for node, graph in graphs.items()]
+            self._program.shipped[first] = mark, shipped
+        inputs = {x: self._array(x) for node in graphs for x in node.operands}
+        return [
+            Task(function, [inputs[x] for x in node.operands], [self._array(y, True) for y in node.outputs])
+            for function, node in zip(shipped, graphs, strict=True)
+        ]
 
     def _array(self, value: Value, writable: bool = False) -> Array:
         program, view = self._program, self._program.views[value]
@@ -201,10 +205,11 @@ class Branch:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._programs: dict[tuple[int, tuple[Shape, ...]], Program] = {}
+        self._programs: dict[tuple[Pool, tuple[Shape, ...]], tuple[Program, Host]] = {}
 
     def __call__(self, pool: Pool, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        strides = tuple(tuple(stride // array.itemsize for stride in array.strides) for array in (*inputs, *outputs))
-        if (key := (pool.threads, strides)) not in self._programs:
-            self._programs[key] = Program(self._graph, {}, pool.threads, dict(enumerate(strides)))
-        run(self._programs[key], Host(pool, _BRANCH_ARENAS), inputs, outputs)
+        arrays = *inputs, *outputs
+        if (key := (pool, tuple([array.strides for array in arrays]))) not in self._programs:
+            strides = {n: tuple(stride // array.itemsize for stride in array.strides) for n, array in enumerate(arrays)}
+            self._programs[key] = Program(self._graph, {}, pool.threads, strides), Host(pool, _BRANCH_ARENAS)
+        run(*self._programs[key], inputs, outputs)

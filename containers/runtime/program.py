@@ -59,7 +59,7 @@ class Program:
         self.input_count, self.output_specs = len(graph.inputs), [value.spec for value in graph.outputs]
         self.bound = schedule.constants | {self.views[value].region: state[key] for key, value in graph.state.items()}
         self.idle_tables: list[Tables] = []
-        self.shipped: dict[Node, Shipped] = {}
+        self.shipped: dict[Node, tuple[bytes, list[Shipped]]] = {}  # for acts, with their users' code's fingerprint
 
         self.nodes_by_arguments: dict[int, Node] = {}
         self._words: list[int | Pointer] = []

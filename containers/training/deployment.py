@@ -32,7 +32,7 @@ from containers.training.mirror import Mirror
 from containers.training.objective import Outcome
 from containers.training.steps import Blueprint, Purpose, Recipe, Request, draw_up
 from containers.training.strategies import Strategy
-from parallel import Arguments, DeferredInterrupt, Engine, Shipped, WorkerError
+from parallel import Arguments, DeferredInterrupt, Engine, Shipped, WorkerError, fingerprint
 
 
 @dataclass
@@ -46,7 +46,7 @@ class _Plan:
     sparse: list[Piece]
     changes_state: bool
     layers: list[object]  # users' own
-    user_code: Shipped | None  # those as other processes have them
+    user_code: bytes  # the fingerprint of those, as other processes have them
 
 
 class Deployment:
@@ -138,7 +138,7 @@ class Deployment:
         )
         key = request, *[optimizer.design() for optimizer in self._recipe.optimizers]
         plan = self._plans.get(key, lambda: self._plan(request))
-        if plan.user_code and plan.user_code.differs_from(Shipped(plan.layers, "the model")):
+        if plan.user_code and plan.user_code != fingerprint(plan.layers):
             self._plans.clear()  # a layer was edited in place, and the workers have it as it was
             plan = self._plans.get(key, lambda: self._plan(request))
         self._mirror.send()
@@ -207,7 +207,7 @@ class Deployment:
             blueprint.sparse,
             any(node.op.mutates for node in graph.nodes),
             layers,
-            Shipped(layers, "the model") if layers and self._engine.is_remote else None,
+            fingerprint(layers) if layers and self._engine.is_remote else b"",
         )
 
     def _portable(self, part: Graph) -> Graph | Shipped:

@@ -6,8 +6,8 @@ import pytest
 import containers as nn
 from containers.planning.search import Planner
 from tests.modules.support import labels, normal, raises, unchanged
+from tests.training.comparing import assert_as_serial, momentum
 from tests.training.support import trainer_of
-from tests.training.test_data_parallel import assert_as_serial, momentum
 
 BETWEEN = {
     "nothing": (lambda: [nn.AdaptiveAvgPool2d(1), nn.Flatten()], 1),

@@ -24,6 +24,7 @@ from tests.modules.support import (
 )
 from tests.random_graphs import random_graph
 from tests.random_models import random_model
+from tests.training.comparing import assert_as_serial, momentum
 from tests.training.support import X, Y, fresh, trainer_of
 
 KINDS = {"threads": Threads, "processes": Processes, "ray": lambda workers: Ray("local", workers)}
@@ -35,26 +36,6 @@ def engines(ray):
     with contextlib.ExitStack() as stack:
         started = {}
         yield lambda *key: started.get(key) or started.setdefault(key, stack.enter_context(KINDS[key[0]](key[1])))
-
-
-def trained(model, loss, optimizer, batches, engine, **settings):
-    """All that a run gives, from a copy of `model`."""
-    with nn.Trainer(model := model.clone(), loss, optimizer, engine=engine, **settings) as trainer:
-        found = {"losses": [trainer.step(*batch) for batch in batches]}
-        found |= {"output": trainer.predict(batches[0][0]), **trainer.evaluate(batches[0])}
-    return found | model.state_dict()
-
-
-def assert_as_serial(model, loss, make_optimizer, batches, engine, strategy="data", placement=None, **settings):
-    expected = trained(model, loss, make_optimizer(), batches, Serial(), **settings)
-    found = trained(model, loss, make_optimizer(), batches, engine, strategy=strategy, placement=placement, **settings)
-    for name, value in expected.items():
-        np.testing.assert_allclose(found[name], value, rtol=1e-7, atol=1e-8, err_msg=name)
-    return found
-
-
-def momentum():
-    return nn.SGD(lr=0.01, momentum=0.9, weight_decay=0.01)
 
 
 def everything():
