@@ -1,6 +1,5 @@
 """Sending code to workers."""
 
-import dis
 import functools
 import io
 import pickle
@@ -11,6 +10,7 @@ from typing import Any
 
 import cloudpickle
 
+from parallel.settings import names_in, settings_of, travels_by_value
 from parallel.sources import offer, sources_for
 
 _EVERYWHERE = ("containers", "numpy", "parallel")
@@ -43,7 +43,7 @@ class Shipped:
 
     def __init__(self, content: object, name: str) -> None:
         try:
-            self._pickled = (pickler := _ModuleNoter()).dumps(content)
+            self._pickled = (pickler := _Noter()).dumps_with_settings(content)
         except Exception as error:
             error.add_note(
                 f"{name} could not be sent to a worker: all that a layer holds or refers to must be picklable"
@@ -60,7 +60,10 @@ class Shipped:
         folders, sources = pickle.loads(self._imports)
         sys.path += [folder for folder in folders if folder not in sys.path]
         offer(sources)
-        return pickle.loads(self._pickled)
+        content = (unpickler := pickle.Unpickler(io.BytesIO(self._pickled))).load()
+        for setting in unpickler.load():
+            setting.apply()
+        return content
 
     def __call__(self, *arguments: Any) -> Any:
         return self.open()(*arguments)
@@ -80,43 +83,51 @@ def _imports_for(modules: frozenset[str], folders: tuple[str, ...]) -> bytes:
     return pickle.dumps((folders, sources_for(modules)))
 
 
-class _ModuleNoter(QuickPickler):
+class _Noter(QuickPickler):
+    """It notes the classes, functions and modules that it meets."""
+
     def __init__(self) -> None:
         super().__init__()
+        self.code: list[Any] = []
         self.modules: set[str] = set()
+
+    def dumps_with_settings(self, content: object) -> bytes:
+        """Two pickles, one after the other."""
+        self.dump(content)
+        settings, imported = settings_of(self.code)
+        self.modules |= imported
+        return self.dumps(settings)
 
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, types.ModuleType):
             self.modules.add(item.__name__)
-        elif callable(item):
-            self.modules.add(str(getattr(item, "__module__", "")))
         return super().reducer_override(item)
+
+    def reduce_code(self, item: Any) -> Any:
+        self.code.append(item)
+        self.modules.add(str(item.__module__))
+        return self._reduce_own(item)
+
+    def _reduce_own(self, item: Any) -> Any:
+        return super().reduce_code(item)
 
 
 def fingerprint(content: object) -> bytes:
     """Bytes that change whenever what would be shipped does, at a fraction of the cost."""
     try:
-        return _Fingerprinter().dumps(content)
+        return _Fingerprinter().dumps_with_settings(content)
     except Exception:  # shipping it will say why
         return uuid.uuid4().bytes
 
 
-class _Fingerprinter(QuickPickler):
-    def reduce_code(self, item: Any) -> Any:
+class _Fingerprinter(_Noter):
+    def _reduce_own(self, item: Any) -> Any:
         """Code that travels by value stands as a list of all that it can reach."""
-        if item.__module__ in sys.modules and item.__module__ != "__main__" and "<" not in item.__qualname__:
+        if not travels_by_value(item):
             return int, (id(item),)
         if isinstance(item, type):
             parts = [*item.__bases__, *(value for name, value in vars(item).items() if name not in _BOOKKEEPING)]
         else:
-            named = [item.__globals__.get(name) for name in _global_names(item.__code__)]
+            named = [item.__globals__.get(name) for name in names_in(item.__code__).globals]
             parts = [id(item.__code__), item.__defaults__, item.__kwdefaults__, item.__closure__, vars(item), named]
         return list, (), None, iter(parts)
-
-
-@functools.lru_cache(maxsize=4096)
-def _global_names(code: types.CodeType) -> list[str]:
-    own = [step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
-    return own + [
-        name for inner in code.co_consts if isinstance(inner, types.CodeType) for name in _global_names(inner)
-    ]

@@ -26,6 +26,10 @@ class Source(NamedTuple):
     folders: list[str] | None  # if it is a package
 
 
+def is_users(module: str) -> bool:
+    return _read(module) is not None
+
+
 def sources_for(modules: Iterable[str]) -> dict[str, Source]:
     found: dict[str, Source] = {}
     waiting = list(modules)

@@ -56,9 +56,6 @@ class Loss(Component):
         """Add its nodes. `weights` has a float64 for each row, and `name` tells it from a model's other losses."""
         tracer.graph.origin = origin = Origin(type(self).__name__, name)
         try:
-            for y in flatten(output)[0] if weights else ():
-                if weights and y.shape[:1] != weights.shape:
-                    raise ShapeError(f"an output of shape {y.shape} needs one weight per row, not {weights.size}")
             return self.lower(tracer, output, target, weights)
         except Exception as error:
             origin.claim(error)
@@ -69,8 +66,10 @@ class Loss(Component):
         code, state = user_code(self, tracer, arguments)
         if code.parameters:
             raise TypeError(f"a loss cannot train '{code.parameters[0]}'; put that parameter in the model")
-        if weights and not (self.samplewise and all(x.shape[:1] == weights.shape for x in data)):
-            raise TypeError("sample weights need a loss with samplewise = True, and the same rows in all its arrays")
+        if weights and not self.samplewise:
+            raise TypeError("sample weights need a loss with samplewise = True")
+        if weights:
+            _require_rows(next((x.shape for x in data if x.shape[:1] != weights.shape), weights.shape), weights)
         op, total = CustomLoss(code, tuple(y.spec for y in outputs)), row_total(tracer.graph, outputs[0], weights)
         value, *slopes = tracer.graph.apply(op, weights, total, tracer.random_key, *map(tracer.read, state), *data)
         return Term(value, total, slopes)
@@ -86,12 +85,19 @@ class Loss(Component):
 def row_total(graph: Graph, output: Value, weights: Value | None, per_row: int = 1) -> Value:
     if weights is None:
         return filled(graph, Spec((), FLOAT64), per_row * (output.shape or (1,))[0])
+    _require_rows(output.shape, weights)
     return scaled(graph, reshaped(graph, graph.add(Sum((0,)), weights), ()), per_row)
 
 
 def over_rows(graph: Graph, weights: Value, shape: Shape) -> Value:
     """Each row's weight for all its elements."""
+    _require_rows(shape, weights)
     return expanded(graph, reshaped(graph, weights, (shape[0], *[1] * (len(shape) - 1))), shape)
+
+
+def _require_rows(shape: Shape, weights: Value) -> None:
+    if shape[:1] != weights.shape:
+        raise ShapeError(f"{weights.size} weights need one row each along the first axis, but the shape is {shape}")
 
 
 @dataclass

@@ -202,8 +202,8 @@ class RequireFinite(Op):
     def compute(self, number: Array) -> list[Array]:
         if not np.isfinite(number):
             raise FloatingPointError(
-                f"{self.subject} is {number.item()}, so the step was not taken;"
-                " look for NaN in the data, or lower the learning rate"
+                f"{self.subject} is {number.item()}, so the step was not taken; the loss and its gradients must be"
+                " finite. Look for NaN or infinity in the data, or lower the learning rate"
             )
         return [np.empty(*TOKEN)]
 

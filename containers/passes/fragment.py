@@ -37,7 +37,8 @@ def find_tails(graph: Graph) -> list[Tail]:
         x, between = product.operands[0], list[Node]()
         while x in producers and x.size and len(readers[x]) == 1 and len(readers[product.operands[1]]) == 1:
             if (node := producers[x]).op == Join(1):
-                if all(own.outputs[0].shape[1] % x.shape[1] == 0 for own in between):
+                is_even = all(own.outputs[0].shape[1] % x.shape[1] == 0 for own in between)
+                if is_even and all(part.size for part in node.operands):
                     tails.append(Tail(node, between[::-1], product))
                 break
             if not _channel_cut(node):
@@ -97,8 +98,7 @@ Run = tuple[int, Shard, list[Value]]  # neighbouring inputs of a join: their sit
 
 def _runs(tail: Tail, producers: dict[Value, Node]) -> list[Run]:
     runs, start, channels = [], 0, tail.join.outputs[0].shape[1]
-    parts = [x for x in tail.join.operands if x.size]
-    for site, own in itertools.groupby(parts, lambda x: producers.get(x, tail.product).site):
+    for site, own in itertools.groupby(tail.join.operands, lambda x: producers.get(x, tail.product).site):
         members = list(own)
         runs.append((site, Shard(start, start := start + sum(x.shape[1] for x in members), channels), members))
     return runs

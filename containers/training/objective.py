@@ -4,6 +4,8 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from containers.graph.errors import ShapeError
 from containers.graph.structures import flatten
 from containers.graph.values import Value
@@ -146,4 +148,8 @@ class Tally:
         return self.losses()["loss"]
 
     def results(self) -> dict[str, float]:
-        return self.losses() | {name: float(metric.result()) for name, (_, metric) in self._metrics.items()}
+        results = {name: metric.result() for name, (_, metric) in self._metrics.items()}
+        for name, result in results.items():
+            if np.ndim(result):
+                raise TypeError(f"the metric '{name}' must give one number, but gave shape {np.shape(result)}")
+        return self.losses() | {name: float(result) for name, result in results.items()}

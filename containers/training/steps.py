@@ -16,8 +16,11 @@ from containers.modules.module import Module
 from containers.modules.optimizer import Optimizer
 from containers.modules.tracing import Signature, Tracer
 from containers.ops.aliasing import Join, reshaped
+from containers.ops.broadcast import Sum
+from containers.ops.convolution import Convolve
 from containers.ops.elementwise import scaled
 from containers.ops.losses import RequireFinite
+from containers.ops.product import Product
 from containers.passes.commit import commit_last
 from containers.passes.differentiate import differentiate
 from containers.passes.fragment import distribute
@@ -142,6 +145,7 @@ def draw_up(recipe: Recipe, request: Request, place: Callable[[Sketch], Placemen
             graph.origin = Origin(type(head.loss).__name__, head.name)
             for site, term in sharding.terms(loss):
                 graph.at(site).apply(RequireFinite("the loss"), term)
+        _require_finite_data(graph)
         trainable = [parameter for parameter in tracer.trainable() if tracer.read(parameter) in reached]
         pairs = [pair for y, slope in seeds for pair in sharding.seeds(y, slope)]
         updater = Updater(sharding, placement, tracer.stored, _gradients(graph, placement, pairs, trainable))
@@ -163,8 +167,21 @@ def _trace_losses(
         if head.weight and tracer.training:
             pairs = zip(flatten(own)[0], term.slopes, strict=True)
             seeds += [(y, scaled(graph, slope, head.weight)) for y, slope in pairs]
-    count = terms[0].total if len(terms) == 1 else row_total(graph, flatten(traced[0][0])[0][0], weights)
+    count = terms[0].total if len(terms) == 1 else row_total(graph, Value((request.rows,), FLOAT64), weights)
     return [count, *(term.value for term in terms), *(term.total for term in terms)], seeds
+
+
+def _require_finite_data(graph: Graph) -> None:
+    """An infinite input may leave the loss finite, as behind a Tanh, but never the gradient of the weights it meets."""
+    weighted, checked = set(graph.state.values()), set[tuple[Value, int]]()
+    for node in list(graph.nodes):
+        if weighted.isdisjoint(node.operands):
+            continue
+        weighted.update(node.outputs)
+        x = node.operands[0]
+        if isinstance(node.op, Product | Convolve) and x not in weighted and (x, node.site) not in checked:
+            checked.add((x, node.site))
+            graph.beside(node).apply(RequireFinite("a number in the input"), graph.add(Sum(tuple(range(x.rank))), x))
 
 
 def _reaching(graph: Graph, ends: Sequence[Value]) -> set[Value]:

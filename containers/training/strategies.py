@@ -1,6 +1,7 @@
 """From a Trainer's `strategy` and `placement` to a `Placement`, and the reasons for it."""
 
 import functools
+from collections.abc import Mapping
 
 from containers.modules.inspection import trace
 from containers.modules.settings import whole
@@ -16,15 +17,17 @@ from parallel import CapacityError, Engine, host_memory, process_memory
 
 
 class Strategy:
-    def __init__(self, name: str, pins: dict[str, int], engine: Engine, recipe: Recipe) -> None:
+    def __init__(self, name: str, pins: Mapping[str, int], engine: Engine, recipe: Recipe) -> None:
         if name not in (names := ["auto", *STRATEGIES]):
             raise ValueError(f"strategy must be one of {names}, not {name!r}")
+        if not isinstance(pins, Mapping):
+            raise TypeError(f"placement is a dict from module paths to workers, not {pins!r}")
         for path, worker in pins.items():
             recipe.model.get_submodule(path)
             if whole(f"the worker of '{path}'", worker, 0) >= engine.workers:
                 raise ValueError(f"placement puts '{path}' on worker {worker}, but there are {engine.workers} workers")
         self._name, self._engine, self._recipe = name, engine, recipe
-        self._pins = pins if engine.is_remote else dict.fromkeys(pins, 0)  # threads share one site
+        self._pins = dict(pins) if engine.is_remote else dict.fromkeys(pins, 0)  # threads share one site
         self.placement: Placement | None = None
         self._machines: list[Machine] = []
 

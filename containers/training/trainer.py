@@ -7,12 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from containers.graph.structures import flatten
+from containers.graph.errors import ShapeError
+from containers.graph.structures import arrays_of, flatten
+from containers.graph.values import Array
 from containers.modules.loss import Loss
 from containers.modules.module import Module
 from containers.modules.optimizer import Optimizer
 from containers.modules.randomness import pass_key
 from containers.modules.settings import real, whole
+from containers.modules.tracing import Signature
 from containers.planning.explanation import Explanation
 from containers.planning.hardware import Cluster
 from containers.reports.timings import Timings
@@ -21,11 +24,12 @@ from containers.training.deployment import Deployment
 from containers.training.history import History
 from containers.training.objective import Metrics, Objective, Outcome, Tally
 from containers.training.progress import FitProgress
-from containers.training.steps import Purpose, Recipe
+from containers.training.steps import Purpose, Recipe, Request, trace_step
 from containers.training.strategies import Strategy
 from parallel import Engine, engine_or_default
 
 _TRAINING_BATCH, _INFERENCE_BATCH = 32, 256
+_EVENTS = "on_fit_begin", "on_step_end", "on_epoch_end", "on_fit_end"
 
 
 class Trainer:
@@ -65,11 +69,11 @@ class Trainer:
         self._objective, self.metrics = Objective(loss, loss_weights), metrics
         self._objective.watch(metrics)
         self.seed, self.accumulate, self.epochs = whole("seed", seed, 0), whole("accumulate", accumulate), 0
-        recipe = Recipe(model, self._objective, self.optimizers, clip_grad_norm, sync_batch_norm)
+        self._recipe = recipe = Recipe(model, self._objective, self.optimizers, clip_grad_norm, sync_batch_norm)
         recipe.groups()
         if wire_dtype not in (None, "bfloat16"):
             raise ValueError(f"wire_dtype must be 'bfloat16' or None, not {wire_dtype!r}")
-        placer = Strategy(strategy, dict(placement or {}), self.engine, recipe)
+        placer = Strategy(strategy, placement or {}, self.engine, recipe)
         self._deployment, self._is_stopping = Deployment(recipe, self.engine, placer, wire_dtype is not None), False
         weakref.finalize(self, self._deployment.abandon).atexit = False
 
@@ -111,7 +115,7 @@ class Trainer:
         if validation is not None:
             size = None if is_batched(validation) else batch_size
             held_out = source_of(validation, "validation", size, _INFERENCE_BATCH, self.engine)
-        callbacks, last = list(callbacks), self.epochs + whole("epochs", epochs, 0)
+        callbacks, last = _checked_callbacks(callbacks), self.epochs + whole("epochs", epochs, 0)
         if epochs > 1 and any(own and own.is_one_shot for own in (source, held_out)):
             raise ValueError(f"a generator can be read only once, not for {epochs} epochs; pass a list or a DataLoader")
         self._rehearse(Purpose.STEP, source if transform is None else None)
@@ -183,8 +187,26 @@ class Trainer:
     def predict(self, x: Any, *, batch_size: int | None = None) -> Any:
         """The model's output for all rows of `x`, computed a batch at a time."""
         with feed(source_of(x, "x", batch_size, _INFERENCE_BATCH, self.engine, labelled=False)) as batches:
-            results = [flatten(self._deployment.predict(batch.x)) for batch in batches]
-        return results[0][1].build(map(np.concatenate, zip(*(leaves for leaves, _ in results), strict=True)))
+            first = next(batches)
+            leaves, structure = flatten(self._deployment.predict(first.x))
+            rest = [flatten(self._deployment.predict(batch.x))[0] for batch in batches]
+        if not rest:
+            return structure.build(leaves)
+        return structure.build(map(np.concatenate, zip(leaves, *rest, strict=True), self._row_axes(first, leaves)))
+
+    def _row_axes(self, batch: Batch, outputs: list[Array]) -> list[int]:
+        """Where it is not plain from their shapes, the axes that grow with the batch."""
+        if all([size % batch.rows == 0 for size in y.shape] == [True] + [False] * (y.ndim - 1) for y in outputs):
+            return [0] * len(outputs)
+        request = Request(Purpose.PREDICT, True, Signature.of(*arrays_of(batch.x, "x"))).with_rows(2 * batch.rows)
+        axes = []
+        for y, larger in zip(outputs, trace_step(self._recipe, request).sketch.outputs, strict=True):
+            axes += (grown := [axis for axis, size in enumerate(y.shape) if size != larger.shape[axis]])
+            if len(grown) != 1:
+                raise ShapeError(
+                    f"predict cannot join batches of an output of shape {y.shape}: no one axis has its rows"
+                )
+        return axes
 
     def explain(self, cluster: Cluster | None = None, *, batch_size: int | None = None) -> Explanation:
         """What runs where and why, with the predicted time of a step. It is known from the first batch on.
@@ -206,6 +228,14 @@ class Trainer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _checked_callbacks(given: Any) -> list[Any]:
+    callbacks = list(given) if isinstance(given, Iterable) else [given]
+    for callback in callbacks:
+        if isinstance(callback, type) or not any(hasattr(callback, event) for event in _EVENTS):
+            raise TypeError(f"a callback is an object with one of {', '.join(_EVENTS)}, but got {callback!r}")
+    return callbacks
 
 
 def _notify(callbacks: list[Any], event: str, trainer: Trainer, *logs: dict[str, float], **facts: bool) -> None:

@@ -12,6 +12,7 @@ from tests.scripting import ROOT, run_script
 pytestmark = pytest.mark.skipif(bool(unavailable()), reason=str(unavailable()))
 
 FILES = {
+    "late.py": "OFFSET = 5",
     "settings.py": "FACTOR = 3.0",
     "parts/errors.py": "class Refused(Exception): pass",
     "parts/layers.py": """
@@ -41,6 +42,11 @@ SCRIPT = """
     from parts.layers import SeesItsFile, Triple
     from scripts.hosts import hosts
 
+    class Lazy(nn.Layer):
+        def compute(self, x, context):
+            import late
+            return x + late.OFFSET, None.__eq__
+
     random, found = np.random.default_rng(0), {}
     x, y = random.normal(size=(900, 300)), random.integers(3, size=900)
 
@@ -60,6 +66,7 @@ SCRIPT = """
     found["serial"] = losses(parallel.Serial())
     with parallel.Ray() as engine:
         found["tasks"] = nn.Concat(*(SeesItsFile() for _ in range(3)))(x[:1], engine=engine).reshape(3, 2).tolist()
+        found["lazy"] = nn.Concat(Lazy(), Lazy(), Lazy())(np.zeros((1, 1)), engine=engine).tolist()
         found |= {strategy: losses(engine, strategy=strategy) for strategy in ("auto", "branch", "data", "mixed")}
 
         with trainer_of(engine, strategy="data") as trainer:
@@ -111,6 +118,7 @@ def found(tmp_path_factory):
 
 def test_a_layer_from_a_file_beside_the_script_runs_on_hosts_that_cannot_see_it(found):
     assert sorted(found["tasks"]) == [[0, 1], [1, 0], [2, 0]]
+    assert found["lazy"] == [[5, 5, 5]]
     assert found["hosts"] == ["host0", "host1", "host2"]
 
 

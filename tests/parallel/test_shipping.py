@@ -1,7 +1,9 @@
 import importlib
 
+import numpy as np
 import pytest
 
+import containers as nn
 from parallel import fingerprint
 from parallel.sources import sources_for
 
@@ -66,3 +68,35 @@ def test_only_a_users_modules_and_what_they_import_are_sent(tmp_path, monkeypatc
         "own_package.layers",
         "own_package.maths",
     ]
+
+
+def test_what_a_script_sets_in_a_module_reaches_the_workers(remote, tmp_path, monkeypatch):
+    name = f"own_layers_{type(remote).__name__}"
+    (tmp_path / f"{name}_config.py").write_text("import types; OPTIONS = types.SimpleNamespace(shift=0)")
+    (tmp_path / f"{name}.py").write_text(f"""
+import threading, containers, {name}_config as config
+GAIN, LOCK, UNSET = 1, threading.Lock(), object()
+
+def shifted(x, by=UNSET):
+    return x + (config.OPTIONS.shift if by is UNSET else by)
+
+class Own(containers.Layer):
+    power = 1
+
+    def compute(self, x, context):
+        with LOCK:
+            return shifted(GAIN * x**self.power), None.__eq__
+""")
+    monkeypatch.syspath_prepend(tmp_path)
+    module, x = importlib.import_module(name), np.full((1, 1), 2.0)
+    model = nn.Concat(module.Own(), module.Own())
+    with nn.Trainer(model, nn.MSELoss(), nn.SGD(), engine=remote, strategy="branch") as trainer:
+        edits = [
+            (module, "GAIN", 7),
+            (module.Own, "power", 2),
+            (module.config.OPTIONS, "shift", 1),
+            (module, "GAIN", 1),
+        ]
+        for edit, expected in zip(edits, (14, 28, 29, 5), strict=True):
+            setattr(*edit)
+            assert model(x, engine=remote).tolist() == trainer.predict(x).tolist() == [[expected] * 2]

@@ -28,6 +28,12 @@ def test_a_linear_after_a_join_lies_beside_its_branches(between, unit, strategy,
         assert trainer.explain().workers[1].state_bytes == 8 * (9 * 3 + 9 * unit * 3 + 3)
 
 
+def test_a_branch_of_no_width(processes):
+    model = nn.Sequential(nn.Concat(nn.Linear(6, 0), nn.Linear(6, 9)), nn.Linear(9, 2)).astype("float64")
+    batches = [(normal(4, 6), labels(2, 4))] * 2
+    assert_as_serial(model, nn.CrossEntropyLoss(), momentum, batches, processes, "branch", {"0.1": 1})
+
+
 def test_a_pinned_linear_stays_whole(processes):
     model = nn.Sequential(nn.Concat(nn.Linear(2, 50), nn.Linear(2, 50)), nn.Linear(100, 2))
     with trainer_of(model, processes, nn.SGD(), placement={"0.0": 0, "0.1": 1, "1": 0}) as trainer:

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import containers as nn
+from containers.graph.graph import Free, Join
 from containers.graph.structures import LEAF
 from containers.modules.tracing import Signature, Tracer
-from containers.ops.aliasing import Alias, Join
 from containers.ops.copy import Copy
 from containers.passes.optimize import optimize_forward, optimize_site
 from containers.runtime.layout import Layouts
@@ -43,7 +43,7 @@ def tower(inputs=6, outputs=4):
 def test_each_childs_last_node_writes_into_the_callers_result(model, shape):
     layouts = laid_out(model, shape)
     result = layouts.external[-1]
-    writers = [node for node in layouts.nodes if not isinstance(node.op, Alias)]
+    writers = [node for node in layouts.nodes if not isinstance(node.op, Free)]
     written = [view for node in writers if (view := layouts.views[node.outputs[0]]).region is result.region]
     assert not copies(layouts)
     assert sum(view.size for view in written) == result.size

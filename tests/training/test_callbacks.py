@@ -157,3 +157,9 @@ def test_a_missing_tensorboard_is_named_before_training(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboard.summary.writer.event_file_writer", None)
     with raises(ImportError, "branchwise[tensorboard]"):
         TensorBoard(tmp_path)
+
+
+@pytest.mark.parametrize("callback", [print, EarlyStopping, object()])
+def test_what_is_no_callback_is_refused(callback):
+    with trainer_of(fresh()) as trainer, raises(TypeError, "callback", "on_epoch_end"):
+        trainer.fit((X, Y), epochs=1, callbacks=[callback])

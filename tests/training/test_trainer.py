@@ -17,6 +17,7 @@ from containers import (
     MSELoss,
     Sequential,
     ShapeError,
+    Tanh,
     Trainer,
 )
 from tests.against_torch import every_dtype, state_of, tensor_of, torch_nn, train_twin, twins
@@ -145,7 +146,7 @@ def test_optimizer_state_goes_from_one_trainer_to_the_next(engine, serial):
     ("x", "y", "kind", "parts"),
     [
         (np.where(X > 1.9, np.nan, X), Y, FloatingPointError, ["nan"]),
-        (np.where(X > 1.9, np.inf, X), Y, FloatingPointError, ["the loss is"]),
+        (np.where(X > 1.9, np.inf, X), Y, FloatingPointError, ["inf", "Linear at '0.", "input"]),
         (X, np.where(np.arange(23) == 7, 41, Y), LabelError, ["CrossEntropyLoss", "label 41", "row 7"]),
         (X[:, :5], Y, ShapeError, ["Linear at '0.0.0'", "6 features", "(23, 5)"]),
         (X, Y[:22], ShapeError, ["CrossEntropyLoss", "(23,)", "(22,)"]),
@@ -184,6 +185,15 @@ def test_a_layer_that_raises_leaves_the_weights(direction, worker, engine):
             trainer.step(X + 500, Y)
         trainer.step(X, Y)
     assert model[1][1].rows.data == 46
+
+
+@pytest.mark.parametrize("strategy", ["branch", "data"])
+@local_engines
+def test_an_infinite_input_is_refused_though_the_loss_is_finite(strategy, engine):
+    x, model = np.where(np.arange(138).reshape(23, 6) == 130, -np.inf, X), Sequential(Linear(6, 3), Tanh())
+    assert np.isfinite(model(x)).all()
+    with unchanged(model), trainer_of(model, engine, strategy=strategy) as trainer, raises(FloatingPointError, "-inf"):
+        trainer.step(x, Y)
 
 
 def test_fit_reports_means_over_rows():
@@ -280,6 +290,7 @@ def test_predict_joins_structures():
         ({"placement": {"0.9": 0}}, KeyError, ["0.9"]),
         ({"placement": {"0.1": 9999}}, ValueError, ["'0.1'", "9999"]),
         ({"placement": {"0.1": -1}}, ValueError, ["'0.1'", "-1"]),
+        ({"placement": ["0.1"]}, TypeError, ["placement", "dict"]),
         ({"seed": 0.5}, ValueError, ["seed", "0.5"]),
     ],
 )
