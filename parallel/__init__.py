@@ -1,6 +1,6 @@
 """Where work runs: threads, local processes or a Ray cluster. This package knows arrays and callables, not models."""
 
-from parallel.cores import available_cores, host_memory, process_memory
+from parallel.cores import host_memory, process_memory
 from parallel.engine import Arguments, Engine, Residents, Site, Task
 from parallel.errors import Aborted, CapacityError, WorkerError
 from parallel.interrupts import DeferredInterrupt
@@ -26,7 +26,6 @@ __all__ = [
     "Task",
     "Threads",
     "WorkerError",
-    "available_cores",
     "default_engine",
     "engine_or_default",
     "fingerprint",

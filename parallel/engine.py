@@ -25,6 +25,7 @@ class Site(Protocol):
 
     index: int
     pool: Pool
+    cores: int  # that it shares with the workers near it
     call: int  # it rises from call to call, and is the same on all workers
 
     def is_near(self, peer: int) -> bool:

@@ -1,10 +1,9 @@
 """The one owner of a process's compute threads."""
 
-import contextlib
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -30,6 +29,10 @@ class Pool:
         """Call them side by side, and raise the exception of the first in order that fails."""
         if not functions:
             return
+        if len(functions) == 1:
+            with _BLAS:
+                functions[0]()
+            return
         waiting = deque(enumerate(functions))
         errors: dict[int, BaseException] = {}
 
@@ -44,7 +47,7 @@ class Pool:
                 except BaseException as error:
                     errors[index] = error
 
-        with _BLAS.on_one_thread():
+        with _BLAS:
             helpers = [self.submit(work) for _ in range(min(self.threads, len(functions)) - 1)]
             work()
             # Only helpers that have begun are waited for, so a call from inside the pool cannot deadlock.
@@ -64,29 +67,29 @@ class Pool:
 
 
 class _Blas:
-    """BLAS has one thread count for the whole process, so overlapping users share one limit."""
+    """BLAS has one thread count for the whole process, so overlapping users of this context share one limit of 1."""
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
-        self._limit: Any = None
+        self._counts: list[tuple[Any, int]] = []
 
     @functools.cached_property
     def _libraries(self) -> Any:
-        return ThreadpoolController().select(user_api="blas")
+        return ThreadpoolController().select(user_api="blas").lib_controllers
 
-    @contextlib.contextmanager
-    def on_one_thread(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         with self._lock:
             self._users += 1
             if self._users == 1:
-                self._limit = self._libraries.limit(limits=1)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if self._users == 0:
-                    self._limit.restore_original_limits()
+                self._counts = [(own, count) for own in self._libraries if (count := own.num_threads) != 1]
+                for library, _ in self._counts:
+                    library.set_num_threads(1)
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            for library, count in () if self._users else self._counts:
+                library.set_num_threads(count)
 
 
 _BLAS = _Blas()

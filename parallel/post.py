@@ -1,7 +1,7 @@
 """Messages between the processes of one machine.
 
-Each process has one inbox, a datagram socket, so a sender never waits for the reader. A datagram holds only a header
-and descriptors. The content is in shared memory: arrays that lie there already go by reference, all else in one block.
+Each process has one inbox, a datagram socket, so a sender never waits for the reader. A datagram holds a header and
+descriptors. Arrays that lie in shared memory go by reference, and all else in one block, or if small in the datagram.
 """
 
 import functools
@@ -18,6 +18,7 @@ from parallel.shared import Heap, Mappings
 from parallel.shipping import QuickPickler
 
 _HEADER_BYTES, _MOST_BLOCKS, _ALIGNMENT = 1024, 128, 64
+_INLINE_BYTES = 4096
 
 
 class _Packer(QuickPickler):
@@ -67,21 +68,25 @@ class Post:
         with self.heap.lock:
             packer = _Packer(self.heap)
             pickled = np.frombuffer(packer.dumps(content), np.uint8)
-            body = self.heap.allocate(packer.size + pickled.size)
+            size = packer.size + pickled.size
+            body = np.empty(size, np.uint8) if size <= _INLINE_BYTES else self.heap.allocate(size)
             body[packer.size :] = pickled
             for array, form, offset in packer.staged:
                 form.over(body, offset)[...] = array
             place = self.heap.locate(body)
-            assert place
-            note = pickle.dumps((header, packer.size, body.size))
-            socket.send_fds(self.outboxes[to], [note], [place[0], *packer.descriptors])
+            note = pickle.dumps((header, packer.size, size, None if place else body.tobytes()))
+            socket.send_fds(self.outboxes[to], [note], [*(place[:1] if place else ()), *packer.descriptors])
         return body, content
 
     def receive(self) -> tuple[Any, Callable[[bool], Any]]:
         """The next header, and a function for its content. That copies the arrays, unless told to borrow them."""
-        note, descriptors, _, _ = socket.recv_fds(self.inbox, _HEADER_BYTES, _MOST_BLOCKS)
-        header, start, stop = pickle.loads(note)
-        return header, functools.partial(_read, list(map(self._mappings.attach, descriptors)), start, stop)
+        note, descriptors, _, _ = socket.recv_fds(self.inbox, _HEADER_BYTES + _INLINE_BYTES, _MOST_BLOCKS)
+        header, start, stop, inline = pickle.loads(note)
+        blocks = [
+            *([np.frombuffer(bytearray(inline), np.uint8)] if inline else ()),
+            *map(self._mappings.attach, descriptors),
+        ]
+        return header, functools.partial(_read, blocks, start, stop)
 
     def close(self) -> None:
         for end in (self.inbox, *self.outboxes.values()):

@@ -70,7 +70,7 @@ class _OnlyResident(Residents):
 
 class _OnlySite(Site):
     def __init__(self, pool: Pool) -> None:
-        self.index, self.pool, self.call = 0, pool, 0
+        self.index, self.pool, self.cores, self.call = 0, pool, available_cores(), 0
 
     def is_near(self, peer: int) -> bool:
         return True

@@ -1,10 +1,13 @@
 """What a worker does. It talks to the processes of its own host through a `Post`."""
 
+import contextlib
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from parallel.arrays import Array
+from parallel.cores import available_cores
 from parallel.errors import Aborted, Failure
 from parallel.pool import Pool
 from parallel.post import Post
@@ -29,12 +32,14 @@ class Worker:
 
     def __init__(self, index: int, count: int, threads: int, post: Post) -> None:
         self.index, self.count, self.pool, self.post, self.call = index, count, Pool(threads), post, 0
+        self.cores = available_cores()
         self._unread: dict[Address, Callable[[], Sequence[Array]]] = {}
         self._sent: list[object] = []  # the driver sends the next request only when all this has been read
         self._residents: dict[int, object] = {}
 
     def serve(self) -> None:
         """Obey a driver on this host."""
+        self.take_seat()
         while True:
             header, content = self.post.receive()
             if isinstance(header, Address):
@@ -45,6 +50,15 @@ class Worker:
                 self._sent.append(self.post.send(DRIVER, self.index, reply))
                 del reply
             del content
+
+    def take_seat(self) -> None:
+        """Workers that fill their host keep to cores of their own. Woken together, they would often share one for much
+        of a short step, or the first would push the driver aside before it has woken the second."""
+        neighbours, cores = sorted(set(self.post.outboxes) - {DRIVER}), sorted(os.sched_getaffinity(0))
+        with contextlib.suppress(OSError):  # a sandbox may forbid either
+            if len(neighbours) * self.pool.threads == len(cores):
+                os.sched_setaffinity(0, cores[neighbours.index(self.index) :: len(neighbours)])
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
     def obey(self, verb: str, call: int, content: Callable[[], Any]) -> Any:
         """A failure is returned, after any peer that might wait for this worker has been told."""

@@ -22,7 +22,7 @@ from containers.ops.aliasing import Join, Reshape, Split, Window, reshaped
 from containers.ops.exchange import Receive, Send
 
 _EXCHANGE = Origin("exchange", stage="exchange")
-BUCKET_BYTES = 1 << 20
+BUCKET_BYTES = 192 << 10
 BUCKETS = 8  # at most, since each costs a message
 _SMALL_BYTES = 32 << 10  # a copy of this costs less than one more array in a message
 
@@ -56,7 +56,7 @@ class _Rounds:
         self.sites |= {value: node.site for node in graph.nodes for value in node.outputs}
         self.work: defaultdict[int, defaultdict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
         self.mail: defaultdict[_Message, dict[Value, None]] = defaultdict(dict)
-        pressing, bulk = self._weigh(graph)
+        awaited, bulk = self._weigh(graph)
         bucket = max(BUCKET_BYTES, sum(bulk.values()) // (BUCKETS * len(set(self.sites.values())) or 1))
         born, last_read, floors, unsent = Counter[Value](), Counter[Value](), Counter[int](), Counter[int]()
         self.states = states = {value: value for value in graph.state.values()}  # and the views of them
@@ -65,7 +65,7 @@ class _Rounds:
             for value in node.operands:
                 turn = max(turn, born[value])
                 if (sender := self.sites.get(value, node.site)) != node.site:
-                    sent = born[value] + (value not in pressing)
+                    sent = born[value] + ((value, node.site) not in awaited)
                     self.mail[_Message(sender, node.site, sent)][value] = None
                     turn = max(turn, sent + 1)
                     if value in states:
@@ -86,23 +86,25 @@ class _Rounds:
                 if unsent[node.site] >= bucket:
                     floors[node.site], unsent[node.site] = turn + 1, 0
 
-    def _weigh(self, graph: Graph) -> tuple[set[Value], Counter[Node]]:
-        """The values that someone waits for, and the bytes that each node of the backward pass sends at leisure."""
+    def _weigh(self, graph: Graph) -> tuple[set[tuple[Value, int]], Counter[Node]]:
+        """The values that a site waits for, and the bytes that each node of the backward pass sends at leisure."""
         has_backward = any(node.origin.stage == "backward" for node in graph.nodes)
         pressing, leaving, bulk = set[Value](), Counter[Value](), Counter[Node]()
+        awaited = set()
         for node in reversed(graph.nodes):
             is_pressing = not has_backward or node.origin.stage == "backward" or not pressing.isdisjoint(node.outputs)
             own = sum(leaving[value] for value in node.outputs)
             for value in node.operands:
                 if is_pressing:
                     pressing.add(value)
+                    awaited.add((value, node.site))
                 elif self.sites.get(value, node.site) != node.site:
                     leaving[value] += value.nbytes
             if isinstance(node.op, Free) and node.operands:
                 leaving[node.operands[0]] += own
             elif own and node.origin.stage == "backward":
                 bulk[node] = own
-        return pressing, bulk
+        return awaited, bulk
 
 
 def _in_order(rounds: _Rounds, site: int, halves: bool) -> list[Node]:

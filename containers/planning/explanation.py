@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from containers.passes.place import EVERYWHERE, Placement
+from containers.planning.forecast import Forecast
 from containers.planning.search import STRATEGIES, Plan, Planner
 from containers.reports.picture import Picture
 from containers.reports.table import size_text, table
@@ -31,6 +32,7 @@ class Explanation:
     batch_size: int
     step_time: float
     breakdown: dict[str, float]
+    limit: str  # the part that keeps it from being faster
     bytes_per_step: int  # between workers
     trunk: str  # how all that is in no branch runs
     fan_outs: dict[str, dict[str, float]]  # by path: the time of each way that was weighed, the chosen one first
@@ -47,17 +49,18 @@ class Explanation:
         shards = (
             dict(placement.shards(rows)) if splits and planner.is_remote else {placement.lead: range(rows * splits)}
         )
-        parts = {
-            "computing": forecast.computing,
-            "waiting for messages": forecast.messages,
-            "bytes on links": forecast.bytes_on_links,
-            "feeding the batch": forecast.feeding,
-        }
+        # If some workers are left out, the limit is what a plan for all would lose most of its time to.
+        fitting = [own.forecast for own in list(others.values())[1:] if not own.excess]
+        is_short = len(placement.workers) < len(planner.machines) and fitting
+        limits = list(_parts(min(fitting, key=lambda own: own.time) if is_short else forecast).items())[
+            bool(is_short) :
+        ]
         return cls(
             hardware,
             rows,
             forecast.time / 1e9,
-            {name: time / 1e9 for name, time in parts.items()},
+            _parts(forecast),
+            max(limits, key=lambda part: part[1])[0],
             round(forecast.nbytes),
             plan.trunk,
             {name: {way: time / 1e9 for way, time in ways.items()} for name, ways in plan.fan_outs.items()},
@@ -73,11 +76,6 @@ class Explanation:
     @property
     def workers_used(self) -> int:
         return sum(worker.memory_bytes > 0 for worker in self.workers)
-
-    @property
-    def limit(self) -> str:
-        """What takes most of the step."""
-        return max(self.breakdown, key=self.breakdown.__getitem__)
 
     def picture(self) -> Picture:
         """The graph of layers, coloured by worker."""
@@ -113,6 +111,12 @@ class Explanation:
             rows.append([str(index), place, str(worker.rows or "-"), size_text(worker.memory_bytes), held, names])
         is_cut = max(len(self.fan_outs), len(self.workers)) > _SHOWN
         return "\n".join([*lines, "", table(rows, "><>>><"), *["(`fan_outs` and `workers` have the rest)"] * is_cut])
+
+
+def _parts(forecast: Forecast) -> dict[str, float]:
+    names = "computing", "waiting for messages", "bytes on links", "feeding the batch"
+    times = forecast.computing, forecast.messages, forecast.bytes_on_links, forecast.feeding
+    return {name: time / 1e9 for name, time in zip(names, times, strict=True)}
 
 
 def _ms(seconds: float) -> str:

@@ -17,7 +17,8 @@ _STEP = 45_000  # the interpreter's share of any step
 _REQUEST, _PER_ARRAY = 70_000, 9_000  # to start a worker on the driver's host, and for each array that it is given
 _NEAR = Link(latency=12_000, bandwidth=9)  # through shared memory; the latency is mostly one worker's lag
 _HANDLING = 0.8  # nanoseconds of processor for each byte that goes through Ray
-_THREAD_GAIN = 0.85  # what each further thread adds
+_THREAD_GAIN = 0.85  # what each further busy core of a host adds
+_COLD = 1.1  # a step beside the product that gave the pace, whose operands stayed in cache
 _BACKWARD = 2 / 3  # of the computing
 
 
@@ -60,36 +61,40 @@ class Forecaster:
         speed = _speed(machine := self.machines[self.lead], machine.threads)
         return Forecast(load.time / speed, memory=Counter({self.lead: round(load.memory)}))
 
-    def split(self, load: Load, norms: int) -> Forecast:
+    def split(self, load: Load, norms: int, tables: int) -> Forecast:
         """Each worker takes its share of the rows. The gradients' exchange is in `gradients`."""
         count = len(self.workers)
-        shared = load.fixed + (load.update + load.table_time) / count
+        keepers = min(max(tables, 1), count)
+        shared = load.fixed + load.update / count + load.table_time / keepers
         computing = max((load.per_rows * share + shared) / self.speeds[own] for own, share in self.shares.items())
         rounds = 2 * norms * self._syncs + 3 * bool(load.table_rows) + 4 * bool(load.unsplit)
-        forecast = self._all_to_all(rounds, 2 * load.table_rows / count)
+        forecast = self._all_to_all(rounds, 2 * load.table_rows / keepers)
+        forecast.nbytes *= keepers / count
         forecast.computing += computing + load.unsplit / self.speeds[self.lead]
         held = load.weights + load.gradients + load.slots / count
         forecast.memory.update({own: round(held + load.activations * share) for own, share in self.shares.items()})
         return forecast
 
-    def gradients(self, load: Load, computing: float) -> Forecast:
-        """For all that is split: to the owners and back, in buckets, behind the backward pass."""
+    def gradients(self, load: Load, computing: float, has_norms: bool = False) -> Forecast:
+        """For all that is split: to the owners and back, in buckets, behind the backward pass. That does not run on
+        if it waits for a batch norm's message, which is behind the buckets on the link."""
         buckets = min(max(math.floor(load.gradients * (1 - 1 / len(self.workers)) / BUCKET_BYTES), 1), BUCKETS)
         forecast = self._all_to_all(2 + (buckets + 1) / 2, 2 * load.gradients)
-        forecast.bytes_on_links -= min(forecast.bytes_on_links, computing * _BACKWARD) * max(1 - 2 / buckets, 0)
+        hidden = 0 if has_norms and self._syncs else max(1 - 2 / buckets, 0)
+        forecast.bytes_on_links -= min(forecast.bytes_on_links, computing * _BACKWARD + forecast.computing) * hidden
         return forecast
 
     def _all_to_all(self, rounds: float, nbytes: float) -> Forecast:
         """Each worker has `nbytes` to deal out among all."""
         count, crowd = len(self.workers), max(self._crowds.values())
         near, far = nbytes * (crowd - 1) / count, nbytes * (count - crowd) / count
-        latency = self._latency(count - crowd) if count > crowd else _NEAR.latency
+        latency = self._latency(2 * (count - crowd) + 1) if count > crowd else _NEAR.latency
         copying = near / _NEAR.bandwidth + far * _HANDLING
         return Forecast(copying, rounds * latency, crowd * far / self._far.bandwidth, nbytes=nbytes * (count - 1))
 
-    def _latency(self, peers: int) -> float:
-        """A third of a message's time is the sender's, who must spend it for each peer in turn."""
-        return self._far.latency * (1 + (peers - 1) / 3)
+    def _latency(self, messages: int) -> float:
+        """A third of a message's time is spent at each end, on one message after the other."""
+        return self._far.latency * (1 + (messages - 1) / 3)
 
     def spread(self, loads: Mapping[int, Load], tail: Load, shared_inputs: float, is_lead_only: bool) -> Forecast:
         """Each worker runs its branches, and if that saves bytes also their part of the Linear after the join."""
@@ -102,15 +107,20 @@ class Forecaster:
         )
         if not is_partial:
             forecast += self.on_lead(tail)
+        joins = {own: (tail if is_partial else load).outputs for own, load in loads.items()}
+        traffic = {own: 2 * (min(load.inputs, shared_inputs) + joins[own]) for own, load in loads.items()}
+        rounds = 4 if shared_inputs else 2
+        if not is_lead_only:  # every branch gathers its input from the shards, and the busiest link counts
+            exchange = self._all_to_all(rounds, max(traffic.values()))
+            exchange.nbytes = sum(traffic.values()) * (1 - 1 / len(self.workers))
+            forecast += exchange
+            return forecast
         far = [own for own in away if self.machines[own].host != self.machines[self.lead].host]
         for own in away:
-            nbytes = 2 * (min(loads[own].inputs, shared_inputs) + (tail if is_partial else loads[own]).outputs)
-            forecast.nbytes += nbytes
-            spread_out = 1 if is_lead_only or is_partial else len(self.workers)  # else every worker has some to send
-            forecast.computing += nbytes * (_HANDLING if own in far else 1 / _NEAR.bandwidth) / spread_out
-            forecast.bytes_on_links += nbytes / self._far.bandwidth / spread_out * (own in far)
-        if away:
-            forecast.messages += (4 if shared_inputs else 2) * (self._latency(len(far)) if far else _NEAR.latency)
+            forecast.nbytes += traffic[own]
+            forecast.computing += traffic[own] * (_HANDLING if own in far else 1 / _NEAR.bandwidth)
+            forecast.bytes_on_links += traffic[own] / self._far.bandwidth * (own in far)
+        forecast.messages += rounds * (self._latency(len(far)) if far else _NEAR.latency) * bool(away)
         return forecast
 
     def regrouping(self, nbytes: float) -> Forecast:
@@ -128,8 +138,8 @@ class Forecaster:
 
 
 def _speed(machine: Machine, busy_threads: int) -> float:
-    cores = machine.threads * min(1, machine.host_cores / busy_threads)
-    return (1 + _THREAD_GAIN * (cores - 1) if cores > 1 else cores) / machine.pace
+    cores = 1 + _THREAD_GAIN * (min(busy_threads, machine.host_cores) - 1)
+    return cores * machine.threads / busy_threads / machine.pace / _COLD
 
 
 def total(parts: Iterable[Part]) -> Load:

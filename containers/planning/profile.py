@@ -18,7 +18,7 @@ from containers.passes.place import Placement
 from containers.runtime.layout import Layouts
 from containers.runtime.schedule import Schedule
 
-_CALL, _USER_CALL = 100, 40_000  # nanoseconds for a kernel to start, and at least for a user's Python
+_CALL, _USER_CALL = 200, 40_000  # nanoseconds for a kernel to start, and at least for a user's Python
 
 
 @dataclass

@@ -140,7 +140,8 @@ class _Draft:
 
     def _forecast(self, way: str, parts: Sequence[Part]) -> Forecast:
         if way == SPLIT:
-            return self._model.split(total(parts), max((part.norms for part in parts), default=0))
+            norms, tables = max((part.norms for part in parts), default=0), sum(len(part.tables) for part in parts)
+            return self._model.split(total(parts), norms, tables)
         return self._model.on_lead(total(parts))
 
     def add(self, way: str, parts: Sequence[Part]) -> None:
@@ -174,7 +175,7 @@ class _Draft:
             time = apart.time
             if way != SPREAD:
                 time += (own := self._forecast(way, free).time) + self._forecast(trunk, tail).time
-                time += model.gradients(total(free), own).time if way == SPLIT else 0
+                time += model.gradients(total(free), own, any(part.norms for part in free)).time if way == SPLIT else 0
                 time -= model.gradients(Load(), 0).time if way == SPLIT == trunk else 0
             options[way] = sites, apart, time
         fastest = min(time for _, _, time in options.values())
@@ -226,7 +227,8 @@ class _Draft:
             forecast.memory[site] += table.nbytes
         shared = set[Value]().union(*(part.feeds for part in self._split))
         if self._split:
-            forecast += model.gradients(total(self._split), self._forecast(SPLIT, self._split).computing)
+            computing, has_norms = self._forecast(SPLIT, self._split).computing, any(part.norms for part in self._split)
+            forecast += model.gradients(total(self._split), computing, has_norms)
         feeds = {}
         for worker in model.workers if self._split else self._feeds:
             nbytes = sum(x.nbytes for x in self._feeds[worker]) + sum(x.nbytes for x in shared) * model.shares[worker]

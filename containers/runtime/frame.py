@@ -60,9 +60,9 @@ class Frame:
 
     def __init__(self, program: Program, host: Host) -> None:
         self._program, self.host = program, host
-        self._arena = (
-            host.empty((program.arena_bytes,), BYTE) if host.engine else host.arenas.lease(program.arena_bytes)
-        )
+        self._is_leased = not (host.engine and program.arena_bytes)
+        size = program.arena_bytes
+        self._arena = host.arenas.lease(size) if self._is_leased else host.empty((size,), BYTE)
         self._tables = program.lease_tables(self._arena, host.stopwatch)
         self._arrays: list[Any] = [None] * len(program.external)
         self._may_be_in_use = False
@@ -92,7 +92,7 @@ class Frame:
 
     def close(self) -> None:
         self._program.idle_tables.append(self._tables)
-        if not (self.host.engine or self._may_be_in_use):
+        if self._is_leased and not self._may_be_in_use:
             self.host.arenas.give_back(self._arena)
         del self._tables, self._arena, self._arrays, self._objects
 

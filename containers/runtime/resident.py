@@ -13,7 +13,7 @@ from containers.runtime.gauges import pace, ping
 from containers.runtime.mailboxes import Connection, Mailboxes
 from containers.runtime.program import Program
 from containers.runtime.stopwatch import Reading
-from parallel import Shipped, Site, available_cores, host_memory, process_memory
+from parallel import Shipped, Site, host_memory, process_memory
 
 
 class Facts(NamedTuple):
@@ -75,7 +75,7 @@ class Resident:
 
     def describe(self, workers: int) -> Facts:
         neighbours = [peer for peer in range(-1, workers) if self._site.is_near(peer)]
-        limits = available_cores(), process_memory(), host_memory()
+        limits = self._site.cores, process_memory(), host_memory()
         return Facts(socket.gethostname(), neighbours, pace(), self._site.pool.threads, *limits)
 
     def ping(self, peer: int) -> tuple[float, float]:

@@ -32,7 +32,8 @@ class Sheet:
         self.origins, self.times = origins, np.zeros((len(origins), TIME_WORDS), np.int64)
 
     def note(self, row: int, start: int, stop: int, lane: int = 0) -> None:
-        self.times[row, [BEGAN, ENDED, LANE, SPENT]] = start, stop, lane, self.times[row, SPENT] + stop - start
+        own = self.times[row]
+        own[BEGAN], own[ENDED], own[LANE], own[SPENT] = start, stop, lane, own[SPENT] + (stop - start)
 
 
 def _add(totals: Counter[Origin], origins: Sequence[Origin], times: Array) -> None:

@@ -13,11 +13,10 @@ import numpy as np
 from containers.graph.graph import Graph
 from containers.graph.pieces import Piece
 from containers.graph.stored import WEIGHTS, Parameter, Stored
-from containers.graph.structures import Structure, arrays_of, flatten
+from containers.graph.structures import Structure, flatten
 from containers.graph.values import Array
 from containers.modules.component import DesignWatch
 from containers.modules.plans import INFERENCE_KEY
-from containers.modules.tracing import Signature
 from containers.ops.custom import user_layers
 from containers.passes.partition import partition
 from containers.planning.explanation import Explanation
@@ -125,17 +124,8 @@ class Deployment:
             self._has_trained = True
             if self._strategy.placement and self._sites > 1:
                 self._place_anew()
-        arrays, structure = arrays_of(batch.x, "the input")
-        x, y, weights = Signature.of(arrays, structure), None, None
-        if purpose is not Purpose.PREDICT:
-            targets, structure = arrays_of(self._recipe.objective.targets(batch.y), "the target")
-            y, arrays = Signature.of(targets, structure), arrays + targets
-        if batch.weights is not None:
-            arrays.append(np.array(batch.weights, np.float64))
-            weights = len(arrays[-1])
-        request = Request(
-            purpose, gives_output, x, y, weights, self.accumulation.pending if purpose is Purpose.STEP else None
-        )
+        pending = self.accumulation.pending if purpose is Purpose.STEP else None
+        request, arrays = self._recipe.request(purpose, gives_output, batch, pending)
         key = request, *[optimizer.design() for optimizer in self._recipe.optimizers]
         plan = self._plans.get(key, lambda: self._plan(request))
         if plan.user_code and plan.user_code != fingerprint(plan.layers):
@@ -213,12 +203,13 @@ class Deployment:
     def _portable(self, part: Graph) -> Graph | Shipped:
         return Shipped(part, "the model") if self._engine.is_remote else part
 
-    def explain(self, cluster: Cluster | None, rows: int | None) -> Explanation:
+    def explain(self, cluster: Cluster | None, batch: Batch | None, rows: int | None) -> Explanation:
         with self._lock:
-            if cluster is not None or rows is not None:
-                return self._strategy.explain(self._call, cluster, rows)
-            if not self.is_open:
+            if not self.is_open and cluster is None:
                 raise RuntimeError("this Trainer is closed, and its workers with it")
+            if cluster is not None or batch or rows:
+                request = batch and self._recipe.request(Purpose.STEP, False, batch)[0]
+                return self._strategy.explain(self._call, cluster, request, rows)
             explanation, model = self._strategy.explain(self._call), set(self._recipe.model.named_state().values())
             sizes = self._mirror.bytes_by_site(bool), self._mirror.bytes_by_site(lambda stored: stored not in model)
             places = self._call("locate", [()] * self._sites)

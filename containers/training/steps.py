@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from containers.graph.graph import Graph, Origin, Rows
 from containers.graph.pieces import Piece
 from containers.graph.stored import Buffer, Parameter, Stored
-from containers.graph.structures import Structure, flatten
-from containers.graph.values import FLOAT64, Spec, Value
+from containers.graph.structures import Structure, arrays_of, flatten
+from containers.graph.values import FLOAT64, Array, Spec, Value
 from containers.modules.loss import Term, row_total
 from containers.modules.module import Module
 from containers.modules.optimizer import Optimizer
@@ -29,6 +31,7 @@ from containers.passes.place import Placement
 from containers.passes.shard import Feed, Sharding, synchronize_gradients
 from containers.passes.simplify import prune
 from containers.planning.profile import Sketch
+from containers.training.data import Batch
 from containers.training.objective import Objective
 from containers.training.updating import Pending, Updater
 
@@ -76,6 +79,20 @@ class Recipe:
     clip_grad_norm: float | None
     sync_batch_norm: bool
     accumulators: dict[Parameter, Buffer] = field(default_factory=dict)
+
+    def request(
+        self, purpose: Purpose, gives_output: bool, batch: Batch, pending: Pending | None = None
+    ) -> tuple[Request, list[Array]]:
+        """With the batch's arrays, in the order of the graph's inputs."""
+        arrays, structure = arrays_of(batch.x, "the input")
+        x, y, weights = Signature.of(arrays, structure), None, None
+        if purpose is not Purpose.PREDICT:
+            targets, structure = arrays_of(self.objective.targets(batch.y), "the target")
+            y, arrays = Signature.of(targets, structure), arrays + targets
+        if batch.weights is not None:
+            arrays.append(np.array(batch.weights, np.float64))
+            weights = len(arrays[-1])
+        return Request(purpose, gives_output, x, y, weights, pending), arrays
 
     def groups(self) -> list[set[Parameter]]:
         """Each optimizer's parameters."""

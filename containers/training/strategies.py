@@ -56,11 +56,13 @@ class Strategy:
         self._machines = self._machines or measure(call, self._engine.workers if self._engine.is_remote else 1)
         return Planner(profile, self._machines, self._pins, self._recipe.sync_batch_norm, self._engine.is_remote)
 
-    def explain(self, call: Call, cluster: Cluster | None = None, rows: int | None = None) -> Explanation:
-        if self.placement is None:
-            raise RuntimeError("the placement is known from the first batch on")
-        request = self._request if rows is None else self._request.with_rows(rows)
-        is_actual = cluster is None and rows is None
+    def explain(
+        self, call: Call, cluster: Cluster | None = None, request: Request | None = None, rows: int | None = None
+    ) -> Explanation:
+        if self.placement is None and request is None:
+            raise RuntimeError("the placement is known from the first batch on; take a step, or pass batch=(x, y)")
+        is_actual, request = cluster is None and request is None and rows is None, request or self._request
+        request = request if rows is None else request.with_rows(rows)
         pins = {} if cluster else self._pins
         profile = self._profile() if is_actual else profile_of(trace_step(self._recipe, request).sketch, pins)
         if cluster is None:
@@ -70,7 +72,7 @@ class Strategy:
         else:
             raise TypeError(f"expected a Cluster, such as Cluster(nodes=8, gbits=10), but got {cluster!r}")
         plan = planner.best("auto" if cluster else self._name)
-        if is_actual:
+        if is_actual and self.placement:
             plan.placement = self.placement
         spec = request.x.structure.build(Input(*own) for own in request.x.specs)
         return Explanation.of(repr(cluster or self._engine), planner, plan, lambda: trace(self._recipe.model, spec))

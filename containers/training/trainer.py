@@ -8,14 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from containers.graph.errors import ShapeError
-from containers.graph.structures import arrays_of, flatten
+from containers.graph.structures import flatten
 from containers.graph.values import Array
 from containers.modules.loss import Loss
 from containers.modules.module import Module
 from containers.modules.optimizer import Optimizer
 from containers.modules.randomness import pass_key
 from containers.modules.settings import real, whole
-from containers.modules.tracing import Signature
 from containers.planning.explanation import Explanation
 from containers.planning.hardware import Cluster
 from containers.reports.timings import Timings
@@ -24,7 +23,7 @@ from containers.training.deployment import Deployment
 from containers.training.history import History
 from containers.training.objective import Metrics, Objective, Outcome, Tally
 from containers.training.progress import FitProgress
-from containers.training.steps import Purpose, Recipe, Request, trace_step
+from containers.training.steps import Purpose, Recipe, trace_step
 from containers.training.strategies import Strategy
 from parallel import Engine, engine_or_default
 
@@ -198,7 +197,7 @@ class Trainer:
         """Where it is not plain from their shapes, the axes that grow with the batch."""
         if all([size % batch.rows == 0 for size in y.shape] == [True] + [False] * (y.ndim - 1) for y in outputs):
             return [0] * len(outputs)
-        request = Request(Purpose.PREDICT, True, Signature.of(*arrays_of(batch.x, "x"))).with_rows(2 * batch.rows)
+        request = self._recipe.request(Purpose.PREDICT, True, batch)[0].with_rows(2 * batch.rows)
         axes = []
         for y, larger in zip(outputs, trace_step(self._recipe, request).sketch.outputs, strict=True):
             axes += (grown := [axis for axis, size in enumerate(y.shape) if size != larger.shape[axis]])
@@ -208,12 +207,18 @@ class Trainer:
                 )
         return axes
 
-    def explain(self, cluster: Cluster | None = None, *, batch_size: int | None = None) -> Explanation:
+    def explain(
+        self, cluster: Cluster | None = None, *, batch: Any = None, batch_size: int | None = None
+    ) -> Explanation:
         """What runs where and why, with the predicted time of a step. It is known from the first batch on.
 
-        Given a `cluster` or another `batch_size`, it is the plan and the prediction for that.
+        Given a `cluster`, a `batch` of `(x, y)` or a `batch_size`, it is the plan and the prediction for that. Only the
+        batch's shapes are read, so the model need not fit here.
         """
-        return self._deployment.explain(cluster, None if batch_size is None else whole("batch_size", batch_size))
+        if batch is not None and not (isinstance(batch, tuple) and len(batch) == 2):
+            raise TypeError("batch must be a pair (x, y)")
+        rows = None if batch_size is None else whole("batch_size", batch_size)
+        return self._deployment.explain(cluster, batch and Batch(*batch), rows)
 
     def timings(self, reset: bool = False) -> Timings:
         """Where the workers have spent their time, by module and by type. `reset` starts the count again."""

@@ -63,7 +63,7 @@ def parse_options() -> argparse.Namespace:
     options.suites = list(SUITES) if "all" in options.suites else options.suites
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if options.svg and options.suites[0] in ("operations", "startup", "workers"):
+    if options.svg and options.suites[0] not in ("training", "untuned", "inference", "memory"):
         parser.error(f"--svg cannot draw the {options.suites[0]} suite")
     return options
 

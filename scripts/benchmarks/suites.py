@@ -11,8 +11,8 @@ import numpy as np
 
 from . import fitting as passes
 from . import operations as single
+from . import planning, twin
 from . import startup as waiting
-from . import twin
 from . import workers as pairs
 from .contenders import INFERENCE, OURS, PEERS, PRODUCTS, PYTORCH, TRAINING, Contender
 from .description import Case, Input, nn
@@ -32,7 +32,7 @@ class Choice:
     models: Collection[str]
     contenders: Collection[str]
     pace: Pace
-    settings: Collection[str] = ()  # of the workers suite
+    settings: Collection[str] = ()  # of the workers and planner suites
 
 
 def _chosen(everything: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
@@ -157,6 +157,15 @@ def workers(choice: Choice) -> Table:
     return table
 
 
+def planner(choice: Choice) -> Table:
+    models = _chosen(MODELS | UNTUNED, choice.models)
+    return planning.choices(models, _chosen(planning.SETTINGS, choice.settings), choice.pace)
+
+
+def predictions(choice: Choice) -> Table:
+    return planning.predictions()
+
+
 def startup(choice: Choice) -> Table:
     rows: dict[str, Row] = {name: {"seconds": s} for name, s in waiting.measure(choice.pace.rounds).items()}
     note = (
@@ -166,5 +175,6 @@ def startup(choice: Choice) -> Table:
 
 
 SUITES = {
-    suite.__name__: suite for suite in (training, untuned, inference, memory, operations, fitting, workers, startup)
+    suite.__name__: suite
+    for suite in (training, untuned, inference, memory, operations, fitting, workers, planner, predictions, startup)
 }

@@ -62,6 +62,12 @@ def test_sibling_batch_norms_share_their_exchanges():
     assert messages(6) == messages(2) > messages(2, sync_batch_norm=False)
 
 
+def test_unsynchronised_statistics_do_not_hold_up_the_losss_total():
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    part = parts_of(model, np.zeros((8, 4)), np.zeros(8, int), sync_batch_norm=False)[0]
+    assert not any(isinstance(node.op, Product) for node in part.nodes[: part.nodes.index(sends(part)[0])])
+
+
 def test_gradients_leave_and_weights_return_during_the_backward_pass():
     model = nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(8)))
     for part in parts_of(model, np.zeros((8, 1024), "float32"), np.zeros(8, int)):

@@ -65,3 +65,11 @@ def test_a_plan_for_inference_gives_way_to_one_for_training(processes, serial):
     rows, losses = run(processes)
     assert rows == len(X)
     assert losses == pytest.approx(run(serial)[1], rel=1e-9)
+
+
+def test_what_if_for_a_model_that_does_not_fit_here():
+    with trainer_of(model := towers(*[10_000_000] * 8)) as trainer:
+        report = trainer.explain(nn.Cluster(16, memory=100), batch=(X, Y))
+    assert report.workers_used == 8
+    assert report.alternatives["one worker"] is None
+    assert not any(parameter.is_filled for parameter in model.parameters())

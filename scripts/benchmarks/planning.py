@@ -1,0 +1,108 @@
+"""The planner against the clock, and its predictions for clusters that are not here."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+import containers
+from containers.kernels import cache
+from parallel import Engine, Processes, Ray
+from scripts.hosts import unavailable
+from scripts.hosts.handle import pinned
+
+from .description import Case
+from .models import MODELS, UNTUNED, mlps
+from .race import Pace
+from .runner import BenchmarkError
+from .table import Row, Table
+
+STRATEGIES: dict[str, dict[str, Any]] = {
+    "auto": {},
+    "one worker": {"placement": {"": 0}, "strategy": "branch"},
+    **{name: {"strategy": name} for name in ("branch", "data", "mixed")},
+}
+SETTINGS = {"processes": "one host", "link": "two hosts"}
+# Each with its rows per node; the towers keep their batch, and spread their weights instead.
+SCALED = {
+    "inception": (MODELS["inception"], 1024),
+    "googlenet": (UNTUNED["googlenet"], 64),
+    "recommender": (MODELS["recommender"], 8192),
+    "256 towers": (mlps(256, 512, [(4096, 1024)] * 256), 0),
+}
+
+
+def _trainer(case: Case, engine: Engine | None, **settings: Any) -> containers.Trainer:
+    optimizer = getattr(containers, case.optimizer)(lr=case.lr)
+    return containers.Trainer(
+        case.model.build(containers), containers.CrossEntropyLoss(), optimizer, engine=engine, **settings
+    )
+
+
+def _race(case: Case, engine: Engine, pace: Pace) -> Row:
+    cache.remember("pace", None)  # so that it is measured again: a shared machine's speed drifts over minutes
+    random = np.random.default_rng(0)
+    batches = [(case.batch(random), case.labels(random)) for _ in range(8)]
+    with ExitStack() as stack:
+        trainers = {name: stack.enter_context(_trainer(case, engine, **own)) for name, own in STRATEGIES.items()}
+        turns: dict[str, list[float]] = {name: [] for name in trainers}
+        for _ in range(1 + pace.rounds):
+            for name, trainer in trainers.items():
+                trainer.step(*batches[0])
+                moments = [time.perf_counter()]
+                while moments[-1] < moments[0] + pace.seconds:
+                    trainer.step(*batches[len(moments) % len(batches)])
+                    moments.append(time.perf_counter())
+                turns[name].append(median(np.diff(moments)))
+        measured = {name: 1000 * median(own[1:]) for name, own in turns.items()}
+        errors = {name: 1000 * trainer.explain().step_time / measured[name] for name, trainer in trainers.items()}
+    return measured | {
+        "auto over the best": measured["auto"] / min(own for name, own in measured.items() if name != "auto"),
+        "predicted over measured": errors["auto"],
+        "the same, worst strategy": max(errors.values(), key=lambda error: abs(error - 1)),
+    }
+
+
+def choices(models: Mapping[str, Case], settings: Mapping[str, str], pace: Pace) -> Table:
+    table = Table("The planner on two workers with one core each, ms per step", [])
+    for setting, label in settings.items():
+        if setting == "link" and (reason := unavailable()):
+            raise BenchmarkError(f"{label}: {reason}")
+        bed = [sys.executable, "-m", "scripts.hosts", "--"]
+        launcher = bed if setting == "link" else pinned(sorted(os.sched_getaffinity(0))[:2])
+        command = [*launcher, sys.executable, "-m", __name__, setting, str(pace.rounds), str(pace.seconds), *models]
+        rows = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+        table.rows |= {f"{name}, {label}": row for name, row in rows.items()}
+        table.columns = list(next(iter(table.rows.values())))
+    return table
+
+
+def predictions() -> Table:
+    table = Table("Predictions for nodes of 16 cores", ["batch", "workers used", "ms", "speed-up", "limit"])
+    for name, (case, rows_per_node) in SCALED.items():
+        random = np.random.default_rng(0)
+        with _trainer(case, None) as trainer:
+            batch, alone = (case.batch(random), case.labels(random)), containers.Cluster(1, memory=1000)
+            single = trainer.explain(alone, batch=batch, batch_size=rows_per_node or case.rows)
+            for gbits, nodes in ((gbits, nodes) for gbits in (10, 100) for nodes in (8, 32, 256)):
+                rows = rows_per_node * nodes or case.rows
+                report = trainer.explain(containers.Cluster(nodes, gbits=gbits), batch=batch, batch_size=rows)
+                gain = rows / report.step_time / (single.batch_size / single.step_time)
+                figures = str(rows), str(report.workers_used), 1000 * report.step_time, gain, report.limit
+                table.rows[f"{name}, {nodes} nodes, {gbits} Gbit/s"] = dict(zip(table.columns, figures, strict=True))
+    table.note = "The speed-up is in rows per second, over one node."
+    return table
+
+
+if __name__ == "__main__":
+    setting, rounds, seconds, *names = sys.argv[1:]
+    with Ray() if setting == "link" else Processes(2, 1) as workers:
+        cases, own_pace = MODELS | UNTUNED, Pace(int(rounds), float(seconds))
+        print(json.dumps({name: _race(cases[name], workers, own_pace) for name in names}))
