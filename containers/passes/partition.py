@@ -22,7 +22,7 @@ from containers.ops.aliasing import Join, Reshape, Split, Window, reshaped
 from containers.ops.exchange import Receive, Send
 
 _EXCHANGE = Origin("exchange", stage="exchange")
-BUCKET_BYTES = 192 << 10
+BUCKET_BYTES = 512 << 10
 BUCKETS = 8  # at most, since each costs a message
 _SMALL_BYTES = 32 << 10  # a copy of this costs less than one more array in a message
 
