@@ -3,9 +3,6 @@
 import functools
 import itertools
 import math
-import mmap
-import os
-import tempfile
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol, Self
 
@@ -161,15 +158,12 @@ class Stored:
     def is_filled(self) -> bool:
         return self._array is not None
 
-    def receptacle(self, on_disk: bool) -> Array:
-        """`storage`, for a caller who will write all of it. A new one may be a map of a nameless temporary file."""
-        if self._array is None and on_disk and self.nbytes:
-            with tempfile.TemporaryFile() as file:
-                os.posix_fallocate(file.fileno(), 0, self.nbytes)  # so that a full disk is an error, not a signal
-                self._array = np.ndarray(*self.spec, mmap.mmap(file.fileno(), 0))
-        elif self._array is None:
-            self._array = aligned_empty(*self.spec)
-        return self._array
+    def adopt(self, array: Array) -> None:
+        """Take a holder's latest numbers, and their memory unless programs may be bound to earlier."""
+        if self._array is None:
+            self._array = array
+        else:
+            self._array[...] = array
 
     def latest(self) -> Array:
         if self.holder is not None:

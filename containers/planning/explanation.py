@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from containers.passes.place import EVERYWHERE, Placement
+from containers.planning.draft import Plan
 from containers.planning.forecast import Forecast
-from containers.planning.search import STRATEGIES, Plan, Planner
+from containers.planning.search import STRATEGIES, Planner
 from containers.reports.picture import Picture
 from containers.reports.table import size_text, table
 from containers.reports.visits import Row, Trace

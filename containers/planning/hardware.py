@@ -43,32 +43,20 @@ Call = Callable[[str, Arguments], list[Any]]
 
 def measure(call: Call, workers: int) -> list[Machine]:
     facts: list[Facts] = call("describe", [(workers,)] * workers)
-    firsts = {min(own.neighbours) + 1: index for index, own in reversed(list(enumerate(facts)))}  # by host
-    links = dict.fromkeys(firsts, Link(Cluster.latency * 1e6, 1.25))
-    for host, worker in firsts.items() if len(firsts) > 1 else ():
-        peer = min(other for other in firsts.values() if other != worker)
-        name = f"link {' '.join(sorted(facts[own].name for own in (worker, peer)))}"
-        if peer < worker:
-            links[host] = _steadied(name, Link(*call("ping", _pair(worker, peer, workers))[peer]))
-    if len(firsts) > 1:
-        links[min(facts[0].neighbours) + 1] = max((links[h] for h, w in firsts.items() if w), key=lambda x: x.bandwidth)
+    hosts = [min(own.neighbours) + 1 for own in facts]
+    links = {}
+    for host in dict.fromkeys(host for host in hosts if host != hosts[0]):  # each against the first worker's host
+        peer = hosts.index(host)
+        arguments = [{0: (peer,), peer: (0,)}.get(worker) for worker in range(workers)]
+        name = f"link {' '.join(sorted((facts[0].name, facts[peer].name)))}"
+        links[host] = _steadied(name, Link(*call("ping", arguments)[0]))
+    links[hosts[0]] = max(links.values(), key=lambda link: link.bandwidth, default=Cluster(1).link)
     fastest = min(own.pace for own in facts)
+    paces = [fastest * 1.1 ** round(math.log(own.pace / fastest, 1.1)) for own in facts]  # like ones get like shares
     return [
-        Machine(
-            fastest * 1.1 ** round(math.log(own.pace / fastest, 1.1)),  # like processors get like shares
-            own.threads,
-            own.memory,
-            host := min(own.neighbours) + 1,
-            own.cores,
-            own.host_memory,
-            links[host],
-        )
-        for own in facts
+        Machine(pace, own.threads, own.memory, host, own.cores, own.host_memory, links[host])
+        for own, pace, host in zip(facts, paces, hosts, strict=True)
     ]
-
-
-def _pair(first: int, second: int, workers: int) -> Arguments:
-    return [(first + second - worker,) if worker in (first, second) else None for worker in range(workers)]
 
 
 def _steadied(name: str, measured: Link) -> Link:
@@ -102,7 +90,11 @@ class Cluster:
             if not real(name, getattr(self, name)):
                 raise ValueError(f"{name} must be above 0")
 
+    @property
+    def link(self) -> Link:
+        return Link(self.latency * 1e6, self.gbits / 8)
+
     def machines(self) -> Sequence[Machine]:
-        memory, link = self.memory * 1e9, Link(self.latency * 1e6, self.gbits / 8)
-        first = Machine(pace() / self.speed, self.cores, memory, 0, self.cores, memory, link)
+        memory = self.memory * 1e9
+        first = Machine(pace() / self.speed, self.cores, memory, 0, self.cores, memory, self.link)
         return [replace(first, host=host) for host in range(self.nodes)]

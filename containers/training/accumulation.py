@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from containers.graph.pieces import Piece
-from containers.graph.values import Array
+from containers.graph.values import Array, Spec
 from containers.training.updating import Pending
 
 
@@ -22,8 +22,12 @@ class Accumulation:
             self._rows[piece].append((ids, values, count))
 
     @property
-    def pending(self) -> Pending | None:
-        return tuple((p, sum(len(ids) for ids, _, _ in own)) for p, own in self._rows.items()) if self.steps else None
+    def pending(self) -> Pending:
+        specs = {
+            piece: Spec((sum(len(ids) for ids, _, _ in own), own[0][1].shape[1]), own[0][1].dtype)
+            for piece, own in self._rows.items()
+        }
+        return tuple(specs.items())
 
     def sparse_means(self) -> list[Array]:
         arrays: list[Array] = []

@@ -5,19 +5,16 @@ import functools
 import itertools
 import threading
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from containers.graph.graph import Graph
-from containers.graph.pieces import Piece
-from containers.graph.stored import WEIGHTS, Parameter, Stored
-from containers.graph.structures import Structure, flatten
+from containers.graph.stored import WEIGHTS, Stored
+from containers.graph.structures import flatten
 from containers.graph.values import Array
 from containers.modules.component import DesignWatch
 from containers.modules.plans import INFERENCE_KEY
-from containers.ops.custom import user_layers
 from containers.passes.partition import partition
 from containers.planning.explanation import Explanation
 from containers.planning.hardware import Cluster
@@ -29,23 +26,10 @@ from containers.training.accumulation import Accumulation
 from containers.training.data import Batch
 from containers.training.mirror import Mirror
 from containers.training.objective import Outcome
+from containers.training.programs import Programs
 from containers.training.steps import Blueprint, Purpose, Recipe, Request, draw_up
 from containers.training.strategies import Strategy
-from parallel import Arguments, DeferredInterrupt, Engine, Shipped, WorkerError, fingerprint
-
-
-@dataclass
-class _Plan:
-    number: int
-    nbytes: int
-    structure: Structure
-    inputs: list[list[tuple[int, slice | None]] | None]  # which ones each worker reads, and which rows; None if idle
-    outputs: list[tuple[int, int]]  # for each output, its worker and its position there
-    trained: list[tuple[Parameter, ...]]
-    sparse: list[Piece]
-    changes_state: bool
-    layers: list[object]  # users' own
-    user_code: bytes  # the fingerprint of those, as other processes have them
+from parallel import Arguments, DeferredInterrupt, Engine, Shipped, WorkerError
 
 
 class Deployment:
@@ -56,7 +40,7 @@ class Deployment:
         self._sites = engine.workers if engine.is_remote else 1
         self._lock, self._watch = threading.RLock(), DesignWatch()
         self._components = recipe.model, *(head.loss for head in recipe.objective.heads)
-        self._plans = PlanCache[_Plan](lambda plan: plan.nbytes, lambda plan: self._forgotten.append(plan.number))
+        self._plans = PlanCache[Programs](lambda plan: plan.nbytes, lambda plan: self._forgotten.append(plan.number))
         self._numbers, self._forgotten = itertools.count(), list[int]()
         self._has_trained = False
         self._readings: list[Reading] = []  # the workers' last, which outlast them
@@ -90,7 +74,7 @@ class Deployment:
                 elif earlier.steps:
                     self.accumulation = Accumulation()
                 self.steps, self.stepped_at = self.steps + 1, WEIGHTS.tick()
-            return _outcome(plan, results, gives_output)
+            return plan.outcome(results, gives_output)
 
     def _ready_arrays(self, batch: Batch | None, like: list[Array]) -> list[Array]:
         """Those of a batch that could be sent now, for the same program."""
@@ -103,7 +87,7 @@ class Deployment:
     def evaluate(self, batch: Batch, gives_output: bool) -> Outcome:
         with self._lock:
             plan, arrays = self._prepare(Purpose.EVALUATE, gives_output, batch)
-            return _outcome(plan, self._run(plan, [INFERENCE_KEY, *arrays]), gives_output)
+            return plan.outcome(self._run(plan, [INFERENCE_KEY, *arrays]), gives_output)
 
     def predict(self, x: Any) -> Any:
         with self._lock:
@@ -115,7 +99,7 @@ class Deployment:
         with self._lock:
             self._prepare(purpose, gives_output, batch)
 
-    def _prepare(self, purpose: Purpose, gives_output: bool, batch: Batch) -> tuple[_Plan, list[Array]]:
+    def _prepare(self, purpose: Purpose, gives_output: bool, batch: Batch) -> tuple[Programs, list[Array]]:
         if not self.is_open:
             raise RuntimeError("this Trainer is closed")
         if self._watch.has_changed(*self._components):
@@ -124,27 +108,20 @@ class Deployment:
             self._has_trained = True
             if self._strategy.placement and self._sites > 1:
                 self._place_anew()
-        pending = self.accumulation.pending if purpose is Purpose.STEP else None
+        pending = self.accumulation.pending if purpose is Purpose.STEP and self.accumulation.steps else None
         request, arrays = self._recipe.request(purpose, gives_output, batch, pending)
         key = request, *[optimizer.design() for optimizer in self._recipe.optimizers]
         plan = self._plans.get(key, lambda: self._plan(request))
-        if plan.user_code and plan.user_code != fingerprint(plan.layers):
-            self._plans.clear()  # a layer was edited in place, and the workers have it as it was
+        if plan.is_outdated:
+            self._plans.clear()
             plan = self._plans.get(key, lambda: self._plan(request))
         self._mirror.send()
         return plan, arrays
 
-    def _run(self, plan: _Plan, inputs: list[Array], coming: Sequence[Array] = ()) -> list[Array]:
-        """`coming` has the next batch's arrays, which are the inputs after the first."""
+    def _run(self, plan: Programs, inputs: list[Array], coming: Sequence[Array] = ()) -> list[Array]:
         if plan.changes_state:
             self._mirror.changed_on_workers()
-        arguments = [None if own is None else (plan.number, _shares(inputs, own)) for own in plan.inputs]
-        ahead = [
-            _shares([inputs[0], *coming], [entry for entry in own or () if 0 < entry[0] <= len(coming)])
-            for own in (plan.inputs if coming else ())
-        ]
-        replies = self._call("run", arguments, ahead)
-        return [replies[worker][position] for worker, position in plan.outputs]
+        return plan.results(self._call("run", plan.arguments(inputs), plan.ahead(coming) if coming else ()))
 
     def _call(self, method: str, arguments: Arguments, coming: Sequence[Sequence[Array]] = ()) -> list[Any]:
         try:
@@ -158,7 +135,7 @@ class Deployment:
 
     # ---- planning ----
 
-    def _plan(self, request: Request) -> _Plan:
+    def _plan(self, request: Request) -> Programs:
         return self._install(
             draw_up(self._recipe, request, functools.partial(self._strategy.place, self._call, request))
         )
@@ -170,10 +147,10 @@ class Deployment:
         self._call("clear", [()] * self._sites)
         self._mirror, self._strategy.placement = Mirror(self._call, self._sites, self._engine.is_remote), None
 
-    def _install(self, blueprint: Blueprint) -> _Plan:
+    def _install(self, blueprint: Blueprint) -> Programs:
         placement = self._strategy.placement
         assert placement
-        graph, feeds, number = blueprint.graph, blueprint.feeds, next(self._numbers)
+        graph, number = blueprint.graph, next(self._numbers)
         self._hold(state := [blueprint.stored[piece.key] for piece in graph.state])
         for stored in state:
             self._mirror.include(stored, placement.homes[stored.key])
@@ -181,24 +158,7 @@ class Deployment:
         parts = partition(graph, self._sites, placement.lead, self._halves)
         sizes = self._call("install", [(number, self._portable(part), self._forgotten) for part in parts])
         self._forgotten = []
-        positions = {value: index for index, value in enumerate(x for x in graph.inputs if x not in feeds)}
-        sources = {
-            x: (positions[feeds[x].whole], feeds[x].rows) if x in feeds else (positions[x], None) for x in graph.inputs
-        }
-        places = {value: (site, index) for site, part in enumerate(parts) for index, value in enumerate(part.outputs)}
-        layers = user_layers(graph)
-        return _Plan(
-            number,
-            max(sizes),
-            blueprint.structure,
-            [[sources[x] for x in part.inputs] if part.nodes or part.outputs else None for part in parts],
-            [places[value] for value in graph.outputs],
-            blueprint.trained,
-            blueprint.sparse,
-            any(node.op.mutates for node in graph.nodes),
-            layers,
-            fingerprint(layers) if layers and self._engine.is_remote else b"",
-        )
+        return Programs(number, max(sizes), blueprint, parts, self._engine.is_remote)
 
     def _portable(self, part: Graph) -> Graph | Shipped:
         return Shipped(part, "the model") if self._engine.is_remote else part
@@ -272,13 +232,3 @@ class Deployment:
         if self.close in self._engine.before_close:
             self._engine.before_close.remove(self.close)
         self._workers.close()
-
-
-def _shares(arrays: Sequence[Array], wanted: Iterable[tuple[int, slice | None]]) -> list[Array]:
-    return [arrays[index][rows] if rows else arrays[index] for index, rows in wanted]
-
-
-def _outcome(plan: _Plan, results: list[Array], has_output: bool) -> Outcome:
-    _, *figures = results[0].tolist()
-    heads = len(figures) // 2
-    return Outcome(figures[:heads], figures[heads:], plan.structure.build(results[1:]) if has_output else None)

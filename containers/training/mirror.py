@@ -1,19 +1,24 @@
 """Keeping the state on the workers in step with the model's own arrays."""
 
 import functools
+import mmap
+import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
+import numpy as np
 import psutil
 
 from containers.graph.pieces import Piece
-from containers.graph.stored import Stored
-from containers.graph.values import Array
+from containers.graph.stored import Stored, aligned_empty
+from containers.graph.values import Array, DType, Shape, Spec
 from containers.planning.hardware import Call
-from parallel import host_memory, process_memory
+from parallel import DeferredInterrupt, host_memory, process_memory
 
 Key = TypeVar("Key")
 _INSTALMENT = 16 << 20  # bytes in transit at a time
+_WORTH_A_FILE = 1 << 20  # each keeps a descriptor open
 
 
 class Mirror:
@@ -45,31 +50,35 @@ class Mirror:
             self._resident |= {piece: self._unsent.pop(piece) for piece in pieces}
 
     def fetch(self) -> bool:
-        """Bring the latest numbers home, and return whether there were any. What would not fit here goes to disk."""
+        """Bring the latest numbers home, all or none, and return whether there were any."""
         if not self._is_stale:
             return False
-        distinct = {piece._replace(site=0): piece for piece in self._resident if piece not in self._unsent}
-        needed = sum(stored.nbytes for stored in self._pieces if not stored.is_filled)
-        on_disk = (
-            needed > _INSTALMENT
-            and needed > min(process_memory(), psutil.virtual_memory().available, host_memory()) / 2
-        )
-        sizes = {}
-        for piece in distinct.values():
-            spec = piece.spec(self._resident[piece].spec)
-            step = max(_INSTALMENT * spec.shape[0] // spec.nbytes, 1) if spec.nbytes > _INSTALMENT else 0
-            spans = [range(start, start + step) for start in range(0, spec.shape[0], step)] if step else [None]
-            sizes.update({(piece, span): spec.nbytes // len(spans) for span in spans})
-        for parts in _in_instalments(sizes):
-            wanted = [
-                [(piece, slice(span.start, span.stop) if span else ...) for piece, span in parts if piece.site == site]
+        distinct = {piece._replace(site=0): piece for piece in self._resident if piece not in self._unsent}.values()
+        wanted = {self._resident[piece] for piece in distinct}
+        room = min(process_memory(), psutil.virtual_memory().available, host_memory()) / 2
+        is_tight = sum(stored.nbytes for stored in wanted) > max(room, _INSTALMENT)
+        arrived = {s: (_on_disk if is_tight and s.nbytes > _WORTH_A_FILE else aligned_empty)(*s.spec) for s in wanted}
+        for parts in _in_instalments(dict(part for piece in distinct for part in self._parts_of(piece))):
+            asked = [
+                [(piece, slice(rows.start, rows.stop) if rows else ...) for piece, rows in parts if piece.site == site]
                 for site in range(self._sites)
             ]
-            for own, arrays in zip(wanted, self._call("fetch", [(own,) for own in wanted]), strict=True):
+            for own, arrays in zip(asked, self._call("fetch", [(own,) for own in asked]), strict=True):
                 for (piece, index), array in zip(own, arrays, strict=True):
-                    piece.of(self._resident[piece].receptacle(on_disk))[index] = array
-        self._is_stale = False
+                    piece.of(arrived[self._resident[piece]])[index] = array
+        with DeferredInterrupt():
+            while arrived:
+                Stored.adopt(*arrived.popitem())
+            self._is_stale = False
         return True
+
+    def _parts_of(self, piece: Piece) -> list[tuple[tuple[Piece, range | None], int]]:
+        """All of it, or runs of its rows that fit an instalment, with their bytes."""
+        spec = piece.spec(self._resident[piece].spec)
+        if spec.nbytes <= _INSTALMENT:
+            return [((piece, None), spec.nbytes)]
+        step = max(_INSTALMENT * spec.shape[0] // spec.nbytes, 1)
+        return [((piece, range(start, start + step)), _INSTALMENT) for start in range(0, spec.shape[0], step)]
 
     def bytes_by_site(self, counts: Callable[[Stored], bool]) -> list[int]:
         sizes: Mapping[Piece, int] = {
@@ -86,6 +95,13 @@ class Mirror:
         for piece in pieces:
             groups[piece.site].append(piece)
         return groups
+
+
+def _on_disk(shape: Shape, dtype: DType) -> Array:
+    """A map of a nameless temporary file."""
+    with tempfile.TemporaryFile() as file:
+        os.posix_fallocate(file.fileno(), 0, max(Spec(shape, dtype).nbytes, 1))  # a full disk is then no signal
+        return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0))
 
 
 def _in_instalments(sizes: Mapping[Key, int]) -> Iterator[list[Key]]:

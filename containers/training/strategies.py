@@ -7,10 +7,11 @@ from containers.modules.inspection import trace
 from containers.modules.settings import whole
 from containers.modules.symbols import Input
 from containers.passes.place import EVERYWHERE, Placement
+from containers.planning.draft import SPLIT
 from containers.planning.explanation import Explanation
 from containers.planning.hardware import Call, Cluster, Machine, measure
 from containers.planning.profile import Profile, Sketch, profile_of
-from containers.planning.search import SPLIT, STRATEGIES, Planner
+from containers.planning.search import STRATEGIES, Planner
 from containers.reports.table import size_text
 from containers.training.steps import Recipe, Request, trace_step
 from parallel import CapacityError, Engine, host_memory, process_memory

@@ -25,7 +25,7 @@ from containers.passes.differentiate import as_dense
 from containers.passes.place import Placement
 from containers.passes.shard import Sharding
 
-Pending = tuple[tuple[Piece, int], ...]  # how many rows of sparse gradient earlier steps left for each piece
+Pending = tuple[tuple[Piece, Spec], ...]  # the rows of sparse gradient that earlier steps left for each piece
 
 
 class Updater:
@@ -81,9 +81,8 @@ class Updater:
     def take_up(self, accumulators: dict[Parameter, Buffer], count: Value, pending: Pending) -> None:
         """Make the gradients those of all batches since the last update. The sparse ones of those are inputs."""
         graph, shares, earlier = self._graph, self._shares(count), {}
-        for piece, rows in pending:
-            (_, width), dtype = self._stored[piece.key].spec
-            earlier[piece] = Rows(graph.input(Spec((rows,), INT64)), graph.input(Spec((rows, width), dtype)))
+        for piece, spec in pending:
+            earlier[piece] = Rows(graph.input(Spec(spec.shape[:1], INT64)), graph.input(spec))
         for (parameter, owner), gradient in self._gradients.items():
             share = shares[graph.at(owner.site).site]
             if isinstance(gradient, Value):

@@ -11,9 +11,10 @@ from containers.graph.structures import arrays_of
 from containers.modules.tracing import Signature
 from containers.passes.partition import partition
 from containers.passes.place import EVERYWHERE
+from containers.planning.draft import LEAD, SPLIT, SPREAD
 from containers.planning.hardware import Link, Machine
 from containers.planning.profile import profile_of
-from containers.planning.search import LEAD, SPLIT, SPREAD, Planner
+from containers.planning.search import Planner
 from containers.training.objective import Objective
 from containers.training.steps import Purpose, Recipe, Request, draw_up
 from parallel import CapacityError

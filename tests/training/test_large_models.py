@@ -1,12 +1,16 @@
 """Models that no single process could hold."""
 
 import json
+import os
+import signal
 
+import numpy as np
 import pytest
 
 import containers as nn
-from parallel import CapacityError
-from tests.modules.support import labels, raises
+from parallel import CapacityError, Processes, WorkerError
+from parallel.crew import CrewResidents
+from tests.modules.support import labels, raises, unchanged
 from tests.scripting import run_script
 
 SCRIPT = """
@@ -62,3 +66,14 @@ def test_a_model_that_fits_nowhere_is_refused_before_it_is_filled(engine):
         raises(CapacityError, "items", "GB"),
     ):
         trainer.step((labels(9, 2), labels(9, 2)), labels(4, 2))
+
+
+def test_a_worker_that_is_lost_while_the_weights_come_home_leaves_the_last_whole_ones(monkeypatch):
+    model, x = nn.Concat(nn.Linear(2000, 2000), nn.Linear(2000, 2000)), np.ones((1, 2000))
+    with Processes(2) as engine, nn.Trainer(model, nn.MSELoss(), nn.SGD(), engine=engine, strategy="branch") as trainer:
+        with unchanged(model):
+            trainer.step(x, np.ones((1, 4000)))
+            pid, call = trainer.explain().workers[1].pid, CrewResidents.call
+            monkeypatch.setattr(CrewResidents, "call", lambda *own: (call(*own), os.kill(pid, signal.SIGKILL))[0])
+            with raises(WorkerError, "after step 0"):
+                model.state_dict()

@@ -1,0 +1,52 @@
+"""A blueprint's programs on the workers, as the driver knows them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from containers.graph.graph import Graph
+from containers.graph.values import Array
+from containers.ops.custom import user_layers
+from containers.training.objective import Outcome
+from containers.training.steps import Blueprint
+from parallel import Arguments, fingerprint
+
+Share = tuple[int, slice | None]  # one of the inputs, and which of its rows
+
+
+class Programs:
+    def __init__(self, number: int, nbytes: int, blueprint: Blueprint, parts: Sequence[Graph], is_remote: bool) -> None:
+        graph, feeds, self.number, self.nbytes = blueprint.graph, blueprint.feeds, number, nbytes
+        self.structure, self.trained, self.sparse = blueprint.structure, blueprint.trained, blueprint.sparse
+        self.changes_state = any(node.op.mutates for node in graph.nodes)
+        shares: dict[Any, Share] = {x: (n, None) for n, x in enumerate(x for x in graph.inputs if x not in feeds)}
+        shares |= {x: (shares[whole][0], rows) for x, (whole, rows) in feeds.items()}
+        self._shares = [[shares[x] for x in part.inputs] if part.nodes or part.outputs else None for part in parts]
+        places = {value: (site, index) for site, part in enumerate(parts) for index, value in enumerate(part.outputs)}
+        self._outputs = [places[value] for value in graph.outputs]
+        self._layers = user_layers(graph) if is_remote else []
+        self._fingerprint = fingerprint(self._layers) if self._layers else b""
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a user's layer was edited in place, and the workers have it as it was."""
+        return bool(self._layers) and fingerprint(self._layers) != self._fingerprint
+
+    def arguments(self, inputs: Sequence[Array]) -> Arguments:
+        return [None if own is None else (self.number, _taken(inputs, own)) for own in self._shares]
+
+    def ahead(self, batch: Sequence[Array]) -> list[list[Array]]:
+        """What each worker will need of a batch's arrays, which are the inputs after the first."""
+        wanted = [[(n - 1, rows) for n, rows in own or () if 0 < n <= len(batch)] for own in self._shares]
+        return [_taken(batch, own) for own in wanted]
+
+    def results(self, replies: Sequence[Any]) -> list[Array]:
+        return [replies[worker][position] for worker, position in self._outputs]
+
+    def outcome(self, results: list[Array], has_output: bool) -> Outcome:
+        _, *figures = results[0].tolist()
+        heads = len(figures) // 2
+        return Outcome(figures[:heads], figures[heads:], self.structure.build(results[1:]) if has_output else None)
+
+
+def _taken(arrays: Sequence[Array], shares: Iterable[Share]) -> list[Array]:
+    return [arrays[index][rows] if rows else arrays[index] for index, rows in shares]
