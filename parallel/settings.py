@@ -6,6 +6,8 @@ A worker imports a user's module afresh, and would otherwise miss whatever the s
 import contextlib
 import dis
 import functools
+import itertools
+import numbers
 import pickle
 import sys
 import types
@@ -14,7 +16,8 @@ from typing import Any, NamedTuple
 
 from parallel.sources import is_users
 
-_CODE = type, types.FunctionType
+_CODE, _SCALARS = (type, types.FunctionType), (numbers.Number, str, types.NoneType)
+_FEW = 256  # members of a container that are looked at
 
 
 class Setting(NamedTuple):
@@ -56,7 +59,10 @@ def settings_of(roots: Iterable[Any]) -> tuple[list[Setting], set[str]]:
             value = getattr(value, "fget" if isinstance(value, property) else "__func__", value)
             if isinstance(value, _CODE):
                 waiting.append(value)
-            elif owner is not None and (pickled := _pickled(value)):
+                continue
+            members = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+            waiting += [own for own in itertools.islice(members, _FEW) if isinstance(own, _CODE)]
+            if owner is not None and (pickled := _pickled(value)):
                 settings[id(owner), name] = Setting(owner, name, pickled)
                 waiting.append(type(value))
     return list(settings.values()), imported
@@ -74,14 +80,23 @@ def _reached(code: Any) -> Iterator[tuple[Any, str, Any]]:
     values = {name: own[name] for name in names.globals if name in own}
     home = None if travels_by_value(code) else sys.modules[code.__module__]
     yield from ((home, name, value) for name, value in values.items() if not isinstance(value, types.ModuleType))
-    modules, seen = [*values.values(), *map(sys.modules.get, names.imports)], set()
+    modules, seen = [home, *values.values(), *map(sys.modules.get, names.imports)], set()
     while modules:
         if isinstance(module := modules.pop(), types.ModuleType) and module not in seen and is_users(module.__name__):
             seen.add(module)
-            modules += (
-                found := {name: vars(module)[name] for name in names.attributes if name in vars(module)}
-            ).values()
+            # Small values may also be read in ways that no instruction shows, as by getattr.
+            found = {
+                n: own for n, own in vars(module).items() if n in names.attributes or (n[:2] != "__" and _is_small(own))
+            }
+            modules += found.values()
             yield from ((module, name, value) for name, value in found.items())
+
+
+def _is_small(value: Any) -> bool:
+    if type(value) in (list, tuple, dict) and len(value) <= _FEW:
+        members = value.values() if isinstance(value, dict) else value
+        return all(isinstance(own, _SCALARS) for own in members)
+    return isinstance(value, _SCALARS)
 
 
 class Names(NamedTuple):

@@ -18,8 +18,9 @@ import safetensors
 import safetensors.numpy
 
 from containers.graph.errors import FormatError
+from containers.graph.room import blanks, instalments_of
 from containers.graph.stored import Stored
-from containers.graph.values import Array
+from containers.graph.values import Array, Spec
 from containers.modules.config import VERSION, Builder
 from containers.modules.description import describe
 from containers.modules.module import Module
@@ -108,6 +109,21 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, str], dict[str, Array
                 raise FormatError(
                     f"{path} has format version {metadata.get('version')}, but this release reads version {VERSION}"
                 )
-            return metadata, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            return metadata, _tensors(file)
     except (safetensors.SafetensorError, TypeError) as error:
         raise FormatError(f"{path} is not a saved model, or is cut short or damaged: {error}") from error
+
+
+def _tensors(file: Any) -> dict[str, Array]:
+    """A large one is read a part at a time, since the model may be larger than this process."""
+    specs = {}
+    for name in file.keys():  # noqa: SIM118
+        shape = tuple((rows := file.get_slice(name)).get_shape())
+        specs[name] = Spec(shape, (rows[:1] if shape and all(shape) else file.get_tensor(name)).dtype)
+    tensors = dict(zip(specs, blanks(list(specs.values())), strict=True))
+    for name, tensor in tensors.items():
+        for own in (parts := instalments_of(specs[name])):
+            tensor[own.start : own.stop] = file.get_slice(name)[own.start : own.stop]
+        if not parts:
+            tensor[...] = file.get_tensor(name)
+    return tensors

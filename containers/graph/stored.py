@@ -99,6 +99,13 @@ class Stored:
         return stored
 
     @classmethod
+    def owning(cls, array: Array) -> Self:
+        """As the constructor, but with no copy of an array that is aligned and nobody else's."""
+        stored = cls(np.empty(0, array.dtype))
+        stored.spec, stored._array = Spec(array.shape, array.dtype), array
+        return stored
+
+    @classmethod
     def around(cls, array: Array) -> Self:
         """A stand-in that shares `array`."""
         stored = cls.__new__(cls)

@@ -82,7 +82,7 @@ def from_config(config: Mapping[str, Any], custom: Iterable[type] = ()) -> Modul
 
 class Builder:
     def __init__(self, custom: Iterable[type], arrays: Sequence[Array] | None = None) -> None:
-        """`arrays` has the numbers for the configuration's state, if it is not to start afresh."""
+        """`arrays` has the numbers for the configuration's state, if it is not to start afresh, and becomes it."""
         self._built_in = {
             kind.__name__: kind for kind in _descendants(Module) if kind.is_built_in() and kind is not Layer
         }
@@ -145,7 +145,7 @@ class Builder:
 
     def _stored(self, entry: Mapping[str, Any], number: int, fresh: Stored | None) -> Stored:
         kind = Parameter if "requires_grad" in entry else Buffer
-        stored = fresh if self._arrays is None else kind(self._arrays[number])
+        stored = fresh if self._arrays is None else kind.owning(self._arrays[number])
         if not isinstance(stored, kind) or list(stored.shape) != entry["shape"]:
             raise FormatError(f"a module does not make the {kind.__name__} of shape {entry['shape']} that it is given")
         stored.convert(_number_dtype(entry["dtype"]))

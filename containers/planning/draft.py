@@ -9,7 +9,7 @@ from containers.graph.pieces import Piece
 from containers.graph.values import Value
 from containers.passes.place import EVERYWHERE, Placement
 from containers.planning.forecast import Forecast, Forecaster, total
-from containers.planning.profile import Load, Part, Place, Profile, Table
+from containers.planning.profile import PINNED, Load, Part, Place, Profile, Table
 
 LEAD, SPLIT, SPREAD = "on one worker", "split by rows", "spread by branches"
 MARGIN = 1.03  # a more complicated plan must be this much faster
@@ -76,6 +76,7 @@ class Draft:
             inputs, apart = self._profile.shared_inputs[name], Forecast()
             if loads:
                 apart = model.spread(loads, total(tail if way == SPREAD else ()), inputs, trunk == LEAD)
+                apart += model.lending(self._borrowed(branches, sites))
             if way == SPLIT != trunk:
                 apart += model.regrouping(inputs)
                 apart += model.regrouping(total(free).outputs)
@@ -87,7 +88,8 @@ class Draft:
             options[way] = sites, apart, time
         fastest = min(time for _, _, time in options.values())
         way = next(way for way, (_, _, time) in options.items() if time <= fastest * MARGIN)
-        self._plan.fan_outs[name] = {own: options[own][2] for own in (way, *options)}
+        if not name.startswith(PINNED):
+            self._plan.fan_outs[name] = {own: options[own][2] for own in (way, *options)}
         sites, apart, _ = options[way]
         self._plan.forecast += apart
         for place, part in branches.items():
@@ -99,6 +101,16 @@ class Draft:
         if way != SPREAD:
             self.add(way, free)
             self.add(trunk, tail)
+
+    def _borrowed(self, branches: dict[Place, Part], sites: dict[Place, int]) -> int:
+        """The bytes that go to workers whose branches share a layer that lives on another."""
+        loans = {
+            (state, site): nbytes
+            for place, site in sites.items()
+            for state, (lender, nbytes) in branches[place].borrowed.items()
+            if sites.get(lender, self._model.lead) != site
+        }
+        return sum(loans.values())
 
     def _balance(self, branches: dict[Place, Part]) -> dict[Place, int]:
         """The dearest first, each to the worker that would finish it soonest and has room."""

@@ -1,6 +1,6 @@
 """A plan, told to its user."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from containers.passes.place import EVERYWHERE, Placement
@@ -39,11 +39,14 @@ class Explanation:
     fan_outs: dict[str, dict[str, float]]  # by path: the time of each way that was weighed, the chosen one first
     alternatives: dict[str, float | None]  # None for one that does not fit
     workers: list[WorkerReport]
+    cut_weights: dict[str, list[int]]  # by name, the workers that have a part of each
     _placement: Placement
     _trace: Callable[[], Trace]
 
     @classmethod
-    def of(cls, hardware: str, planner: Planner, plan: Plan, trace: Callable[[], Trace]) -> "Explanation":
+    def of(
+        cls, hardware: str, planner: Planner, plan: Plan, names: Mapping[int, str], trace: Callable[[], Trace]
+    ) -> "Explanation":
         forecast, placement, rows = plan.forecast, plan.placement, planner.profile.rows
         others = {"one worker": planner.alone()} | {name: planner.candidates(name)[0] for name in STRATEGIES}
         splits = EVERYWHERE in (placement.rest, *placement.branches.values())
@@ -70,6 +73,11 @@ class Explanation:
                 WorkerReport(placement.names_on(site), len(shards.get(site, ())), forecast.memory[site])
                 for site in range(len(planner.machines))
             ],
+            {
+                names[key]: sorted({piece.site for piece in pieces})
+                for key, pieces in placement.homes.items()
+                if key in names and pieces[0].axis is not None
+            },
             placement,
             trace,
         )
@@ -82,6 +90,8 @@ class Explanation:
         """The graph of layers, coloured by worker."""
 
         def tint(row: Row) -> tuple[str, int] | None:
+            if row.origin and (sites := self.cut_weights.get(f"{row.origin.path}.weight".lstrip("."))):
+                return f"cut in {len(sites)}", -1
             site = self._placement.site_of(row.origin) if row.origin else None
             return None if site is None else ("split", -1) if site == EVERYWHERE else (f"worker {site}", site)
 
@@ -96,13 +106,17 @@ class Explanation:
             f"{self.hardware}, batch {self.batch_size}",
             f"Predicted step: {_ms(self.step_time)} ({shares})",
             f"{self.workers_used} of {len(self.workers)} workers run, and exchange {size_text(self.bytes_per_step)}.",
-            f"Alternatives: {others}",
+            f"Alternatives{', with the pins' * bool(self._placement.pins)}: {others}. Within 3%, the simpler wins.",
+            f"The limit is {self.limit}.",
             f"The trunk runs {self.trunk}.",
         ][: None if self.workers[1:] else 2]
         for name, ways in list(self.fan_outs.items())[: _SHOWN if self.workers[1:] else 0]:
             (chosen, time), *rest = ways.items()
             reason = "".join(f"; {way} would take {_ms(own)}" for way, own in rest)
             lines.append(f"The fan-out at '{name}' runs {chosen}, in {_ms(time)}{reason}.")
+        lines += [
+            f"'{name}' is cut over workers {', '.join(map(str, own))}." for name, own in self.cut_weights.items()
+        ][:_SHOWN]
         rows = [["worker", "where", "rows", "predicted memory", "state held", "runs"]]
         for index, worker in enumerate(self.workers[:_SHOWN]):
             names = ", ".join(worker.modules[:_SHOWN]) + ", ..." * (len(worker.modules) > _SHOWN)

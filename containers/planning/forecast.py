@@ -123,6 +123,13 @@ class Forecaster:
         forecast.messages += rounds * (self._latency(len(far)) if far else _NEAR.latency) * bool(away)
         return forecast
 
+    def lending(self, nbytes: float) -> Forecast:
+        """Weights from where they live, and their gradients back."""
+        count = len(self.workers)
+        forecast = self._all_to_all(2, 2 * nbytes * count / (count - 1)) if nbytes else Forecast()
+        forecast.nbytes = 2 * nbytes
+        return forecast
+
     def regrouping(self, nbytes: float) -> Forecast:
         """Activations from the lead to all shards, or back, and their gradients."""
         return self._all_to_all(2, 2 * nbytes) if nbytes else Forecast()

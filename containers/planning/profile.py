@@ -18,6 +18,7 @@ from containers.passes.place import Placement
 from containers.runtime.layout import Layouts
 from containers.runtime.schedule import Schedule
 
+PINNED = "."  # it begins the name of a fan-out that stands for the parts of the trunk on one worker; no path does
 _CALL, _USER_CALL = 200, 40_000  # nanoseconds for a kernel to start, and at least for a user's Python
 
 
@@ -70,6 +71,7 @@ class Part:
     load: Load = field(default_factory=Load)
     tables: list[Table] = field(default_factory=list)
     feeds: set[Value] = field(default_factory=set)  # the batch's arrays that it reads
+    borrowed: dict[Value, tuple[Place, int]] = field(default_factory=dict)  # others' state: whose, and what travels
     norms: int = 0  # batch norms that follow each other
 
 
@@ -133,19 +135,22 @@ class _Profiler:
         if origin.branch:
             return Place(origin.branch.fan_out, origin.branch, pin)
         if pin is not None:
-            return Place(f"pinned to worker {pin}", Branch("", ""), pin)
+            return Place(f"{PINNED}{pin}", Branch("", ""), pin)
         return Place(self._tails.get(origin.path))
 
     def add_sizes(self) -> None:
         graph, optimizers = self._sketch.graph, {p.key: own for p, own in self._sketch.optimizers.items()}
         unsettled, batch = {value: key for key, value in graph.state.items()}, {x for x in graph.inputs if x.rank}
-        homes: dict[Value, Place] = {}
+        homes, lenders = dict[Value, Place](), dict[Value, Place]()
         depths, crossed = Counter[Value](), set[tuple[object, Value]]()
         for node in graph.nodes:
             part, depth = self.parts[place := self._place(node.origin)], 0
             for x in node.operands:
                 if x in unsettled:
                     self._add_state(part, node, key := unsettled.pop(x), x, optimizers.get(key))
+                    lenders[x] = place
+                elif lenders.get(x, place) != place:
+                    part.borrowed[x] = lenders[x], (node.outputs[0] if node.op.reads_table else x).nbytes
                 elif x in batch:
                     part.feeds.add(x)
                 elif homes.get(x) == place:

@@ -65,16 +65,17 @@ class Planner:
     def _complaint(self, plan: Plan, strategy: str) -> str:
         place, part = max(self.profile.parts.items(), key=lambda entry: _memory(entry[1]))
         name = f"branch '{place.branch.name}'" if place.branch and place.branch.name else "the trunk"
-        shown = sorted(plan.forecast.memory.items(), key=lambda entry: entry[1] - self.machines[entry[0]].room)[::-1][
-            :4
-        ]
-        needs = ", ".join(
-            f"worker {n} needs {size_text(own)} and has {size_text(self.machines[n].room)}" for n, own in shown
-        )
+        name += "".join(f" with the table '{own.path}'" for own in part.tables if 2 * own.nbytes > _memory(part))
+        worker, nbytes = max(plan.forecast.memory.items(), key=lambda entry: entry[1] - self.machines[entry[0]].room)
+        need, room = f"worker {worker} needs", self.machines[worker].room
+        if nbytes <= room:
+            neighbours = [n for n in plan.forecast.memory if self.machines[n].host == self.machines[worker].host]
+            need, nbytes = f"the host of workers {neighbours} needs", sum(plan.forecast.memory[n] for n in neighbours)
+            room = self.machines[worker].host_memory
         return (
             f"the model does not fit with strategy={strategy!r}: with gradients, optimizer state and activations it"
             f" takes {size_text(sum(map(_memory, self.profile.parts.values())))}, of which {name} takes"
-            f" {size_text(_memory(part))}. At best, {needs}, shared with any others on its host"
+            f" {size_text(_memory(part))}. At best, {need} {size_text(nbytes)} and has {size_text(room)}"
         )
 
     def _plan(self, count: int, trunk: str, ways: Sequence[str], splits_tables: bool) -> Plan:

@@ -1,24 +1,17 @@
 """Keeping the state on the workers in step with the model's own arrays."""
 
 import functools
-import mmap
-import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-import numpy as np
-import psutil
-
 from containers.graph.pieces import Piece
-from containers.graph.stored import Stored, aligned_empty
-from containers.graph.values import Array, DType, Shape, Spec
+from containers.graph.room import INSTALMENT, blanks, instalments_of
+from containers.graph.stored import Stored
+from containers.graph.values import Array
 from containers.planning.hardware import Call
-from parallel import DeferredInterrupt, host_memory, process_memory
+from parallel import DeferredInterrupt
 
 Key = TypeVar("Key")
-_INSTALMENT = 16 << 20  # bytes in transit at a time
-_WORTH_A_FILE = 1 << 20  # each keeps a descriptor open
 
 
 class Mirror:
@@ -54,10 +47,8 @@ class Mirror:
         if not self._is_stale:
             return False
         distinct = {piece._replace(site=0): piece for piece in self._resident if piece not in self._unsent}.values()
-        wanted = {self._resident[piece] for piece in distinct}
-        room = min(process_memory(), psutil.virtual_memory().available, host_memory()) / 2
-        is_tight = sum(stored.nbytes for stored in wanted) > max(room, _INSTALMENT)
-        arrived = {s: (_on_disk if is_tight and s.nbytes > _WORTH_A_FILE else aligned_empty)(*s.spec) for s in wanted}
+        wanted = list({self._resident[piece] for piece in distinct})
+        arrived = dict(zip(wanted, blanks([stored.spec for stored in wanted]), strict=True))
         for parts in _in_instalments(dict(part for piece in distinct for part in self._parts_of(piece))):
             asked = [
                 [(piece, slice(rows.start, rows.stop) if rows else ...) for piece, rows in parts if piece.site == site]
@@ -75,10 +66,7 @@ class Mirror:
     def _parts_of(self, piece: Piece) -> list[tuple[tuple[Piece, range | None], int]]:
         """All of it, or runs of its rows that fit an instalment, with their bytes."""
         spec = piece.spec(self._resident[piece].spec)
-        if spec.nbytes <= _INSTALMENT:
-            return [((piece, None), spec.nbytes)]
-        step = max(_INSTALMENT * spec.shape[0] // spec.nbytes, 1)
-        return [((piece, range(start, start + step)), _INSTALMENT) for start in range(0, spec.shape[0], step)]
+        return [((piece, rows), INSTALMENT) for rows in instalments_of(spec)] or [((piece, None), spec.nbytes)]
 
     def bytes_by_site(self, counts: Callable[[Stored], bool]) -> list[int]:
         sizes: Mapping[Piece, int] = {
@@ -97,20 +85,13 @@ class Mirror:
         return groups
 
 
-def _on_disk(shape: Shape, dtype: DType) -> Array:
-    """A map of a nameless temporary file."""
-    with tempfile.TemporaryFile() as file:
-        os.posix_fallocate(file.fileno(), 0, max(Spec(shape, dtype).nbytes, 1))  # a full disk is then no signal
-        return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), 0))
-
-
 def _in_instalments(sizes: Mapping[Key, int]) -> Iterator[list[Key]]:
     keys: list[Key] = []
-    room = _INSTALMENT
+    room = INSTALMENT
     for key, size in sizes.items():
         if keys and size > room:
             yield keys
-            keys, room = [], _INSTALMENT
+            keys, room = [], INSTALMENT
         keys.append(key)
         room -= size
     if keys:

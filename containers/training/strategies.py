@@ -76,4 +76,6 @@ class Strategy:
         if is_actual and self.placement:
             plan.placement = self.placement
         spec = request.x.structure.build(Input(*own) for own in request.x.specs)
-        return Explanation.of(repr(cluster or self._engine), planner, plan, lambda: trace(self._recipe.model, spec))
+        title = f"The best plan for {cluster}" if cluster else repr(self._engine)
+        names = {parameter.key: name for name, parameter in self._recipe.model.named_parameters()}
+        return Explanation.of(title, planner, plan, names, lambda: trace(self._recipe.model, spec))

@@ -78,14 +78,16 @@ import threading, containers, {name}_config as config
 GAIN, LOCK, UNSET = 1, threading.Lock(), object()
 
 def shifted(x, by=UNSET):
-    return x + (config.OPTIONS.shift if by is UNSET else by)
+    return x + (config.OPTIONS.shift if by is UNSET else by) + getattr(config, "LATE", 0)
+
+STEPS = {{"last": shifted}}
 
 class Own(containers.Layer):
     power = 1
 
     def compute(self, x, context):
         with LOCK:
-            return shifted(GAIN * x**self.power), None.__eq__
+            return STEPS["last"](GAIN * x**self.power), None.__eq__
 """)
     monkeypatch.syspath_prepend(tmp_path)
     module, x = importlib.import_module(name), np.full((1, 1), 2.0)
@@ -95,8 +97,8 @@ class Own(containers.Layer):
             (module, "GAIN", 7),
             (module.Own, "power", 2),
             (module.config.OPTIONS, "shift", 1),
-            (module, "GAIN", 1),
+            (module.config, "LATE", 3),
         ]
-        for edit, expected in zip(edits, (14, 28, 29, 5), strict=True):
+        for edit, expected in zip(edits, (14, 28, 29, 32), strict=True):
             setattr(*edit)
             assert model(x, engine=remote).tolist() == trainer.predict(x).tolist() == [[expected] * 2]

@@ -20,7 +20,13 @@ def test_it_says_what_went_where_and_why(processes):
     assert report.step_time <= 1.03 * min(report.alternatives.values()) < report.alternatives["one worker"]
     assert report.bytes_per_step == 2 * 256 * 4 * 4
     assert all(worker.state_bytes < worker.memory_bytes < 2.5 * worker.state_bytes for worker in report.workers)
-    for part in "2 of 2 workers", "'0' runs spread by branches", "on one worker would take", "8.2 kB", "data":
+    for part in (
+        "2 of 2 workers",
+        "'0' runs spread by branches",
+        "on one worker would take",
+        "8.2 kB",
+        "'1.weight' is cut",
+    ):
         assert part in str(report)
 
 
@@ -29,7 +35,7 @@ def test_the_picture_is_coloured_by_worker(processes):
         trainer.step(X, Y)
         boxes = ElementTree.fromstring(trainer.explain().picture().svg).iterfind(".//{*}g[@class='layer']")
     fills = {(box.find("{*}text").text.rpartition("· ")[2], box.find("{*}rect").get("fill")) for box in boxes}
-    assert sorted(note for note, _ in fills) == ["split", "worker 0", "worker 1"]
+    assert sorted(note for note, _ in fills) == ["cut in 2", "split", "worker 0", "worker 1"]
     assert len({fill for _, fill in fills}) == 3
 
 

@@ -115,6 +115,13 @@ def test_the_others_are_balanced_around_a_pinned_branch():
     assert widths_by_worker(plan, widths) == {1: 3072}
 
 
+def test_a_shared_layer_travels_and_so_keeps_its_branches_together():
+    model = nn.Concat(*[nn.Sequential(nn.Linear(256, 8000), nn.Linear(8000, 4))] * 2)
+    plan, graph = planned(model, X, hosts(2), "branch")
+    assert plan.forecast.nbytes == pytest.approx(sent_bytes(partition(graph, 2)), rel=0.01)
+    assert planned(model, X, hosts(2))[0].placement.workers == [0]
+
+
 def test_memory_comes_before_speed():
     machines = [replace(NEAR, memory=25e6), replace(NEAR, pace=10)]
     plan, _ = planned(towers(*(widths := [2048] * 4)), X, machines)

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import containers as nn
-from containers.graph.graph import Free, Join
+from containers.graph.graph import Free
 from containers.graph.structures import LEAF
 from containers.modules.tracing import Signature, Tracer
+from containers.ops.aliasing import Join
 from containers.ops.copy import Copy
 from containers.passes.optimize import optimize_forward, optimize_site
 from containers.runtime.layout import Layouts

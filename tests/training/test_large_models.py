@@ -14,8 +14,8 @@ from tests.modules.support import labels, raises, unchanged
 from tests.scripting import run_script
 
 SCRIPT = """
-    import json, resource, sys
-    import numpy as np, psutil, containers as nn, parallel
+    import json, pathlib, resource
+    import numpy as np, containers as nn, parallel
 
     CAP = 800 << 20
 
@@ -31,6 +31,8 @@ SCRIPT = """
         with nn.Trainer(model := build(), nn.CrossEntropyLoss(), nn.Adam(lr=LR), engine=engine) as trainer:
             losses = trainer.fit((ids, np.arange(32) % 4), epochs=2, batch_size=16, progress=False)["loss"]
             held = [worker.state_bytes for worker in trainer.explain().workers]
+        nn.save(model, pathlib.Path(__file__).with_name("model"))
+        model = nn.load(pathlib.Path(__file__).with_name("model"))
         return {"losses": losses, "held": held, "sum": sum(float(p.data.sum(dtype=float)) for p in model.parameters())}
 
     found = {}
@@ -70,7 +72,8 @@ def test_a_model_that_fits_nowhere_is_refused_before_it_is_filled(engine):
 
 def test_a_worker_that_is_lost_while_the_weights_come_home_leaves_the_last_whole_ones(monkeypatch):
     model, x = nn.Concat(nn.Linear(2000, 2000), nn.Linear(2000, 2000)), np.ones((1, 2000))
-    with Processes(2) as engine, nn.Trainer(model, nn.MSELoss(), nn.SGD(), engine=engine, strategy="branch") as trainer:
+    with Processes(2) as engine:
+        trainer = nn.Trainer(model, nn.MSELoss(), nn.SGD(), engine=engine, strategy="branch")
         with unchanged(model):
             trainer.step(x, np.ones((1, 4000)))
             pid, call = trainer.explain().workers[1].pid, CrewResidents.call

@@ -1,0 +1,39 @@
+"""Memory for a model's state, which may be more than this process can have."""
+
+import mmap
+import os
+import tempfile
+from collections.abc import Sequence
+
+import numpy as np
+import psutil
+
+from containers.graph.stored import aligned_empty
+from containers.graph.values import Array, Spec
+from parallel import host_memory, process_memory
+
+INSTALMENT = 16 << 20  # bytes in transit at a time
+_WORTH_A_FILE = 1 << 20  # each keeps a descriptor open
+
+
+def blanks(specs: Sequence[Spec]) -> list[Array]:
+    """If they would take half of what is left, the large ones are maps of nameless temporary files."""
+    needed = sum(spec.nbytes for spec in specs)
+    is_tight = needed > INSTALMENT and 2 * needed > min(
+        process_memory(), psutil.virtual_memory().available, host_memory()
+    )
+    return [_on_disk(spec) if is_tight and spec.nbytes > _WORTH_A_FILE else aligned_empty(*spec) for spec in specs]
+
+
+def _on_disk(spec: Spec) -> Array:
+    with tempfile.TemporaryFile() as file:
+        os.posix_fallocate(file.fileno(), 0, spec.nbytes)  # so that a full disk is an error, not a signal
+        return np.ndarray(*spec, mmap.mmap(file.fileno(), 0))
+
+
+def instalments_of(spec: Spec) -> list[range]:
+    """Runs of rows, or none if the array is small enough to go whole."""
+    if spec.nbytes <= INSTALMENT:
+        return []
+    rows, step = spec.shape[0], max(INSTALMENT * spec.shape[0] // spec.nbytes, 1)
+    return [range(start, min(start + step, rows)) for start in range(0, rows, step)]
