@@ -5,6 +5,8 @@ words. So a whole program is a table of addresses and words, which threads work 
 Arguments are ints, floats, pointers, compile-time values and named tuples of those.
 """
 
+import contextlib
+import contextvars
 import functools
 import hashlib
 import struct
@@ -51,24 +53,10 @@ class Work(NamedTuple):
 
 
 class Binding(NamedTuple):
-    """A function with its arguments. It is compiled only when its address is asked for, not to learn its cost."""
+    """A compiled function with its arguments."""
 
-    variant: "_Variant"
+    address: int
     words: list[int | Pointer]
-
-    @property
-    def address(self) -> int:
-        return self.variant.address
-
-
-class _Variant:
-    def __init__(self, function: Callable[..., None], kinds: list[NumbaType]) -> None:
-        self._function, self._kinds = function, kinds
-
-    @functools.cached_property
-    def address(self) -> int:
-        with global_compiler_lock:
-            return int(_linker().get_function_address(_load(self._function, self._kinds)))
 
 
 def kernel(function: Callable[Concatenate[Work, Arguments], None]) -> Callable[Arguments, Binding]:
@@ -77,8 +65,8 @@ def kernel(function: Callable[Concatenate[Work, Arguments], None]) -> Callable[A
 
     @functools.wraps(function)
     def bind_arguments(*arguments: Any) -> Binding:
-        variant, words = bind(function, work, *arguments)
-        return Binding(variant, words[len(work) :])
+        address, words = bind(function, work, *arguments)
+        return Binding(address, words[len(work) :])
 
     return cast(Callable[Arguments, Binding], bind_arguments)
 
@@ -101,16 +89,31 @@ def routine(function: Function) -> Function:
     return function
 
 
-_variants: dict[Hashable, _Variant] = {}
+_addresses: dict[Hashable, int] = {}
+_is_pricing = contextvars.ContextVar("is_pricing", default=False)
+
+
+@contextlib.contextmanager
+def only_pricing() -> Iterator[None]:
+    """Meanwhile nothing is compiled, and bindings have no address."""
+    token = _is_pricing.set(True)
+    try:
+        yield
+    finally:
+        _is_pricing.reset(token)
 
 
 def bind(function: Callable[..., None], *arguments: Any) -> Binding:
     words: list[int | Pointer] = []
     variant: list[Hashable] = [function]
     _flatten(arguments, words, variant)
-    if (key := tuple(variant)) not in _variants:
-        _variants[key] = _Variant(function, [_type_of(argument) for argument in arguments])
-    return Binding(_variants[key], words)
+    if (key := tuple(variant)) not in _addresses:
+        if _is_pricing.get():
+            return Binding(0, words)
+        with global_compiler_lock:
+            symbol = _load(function, [_type_of(argument) for argument in arguments])
+            _addresses[key] = _linker().get_function_address(symbol)
+    return Binding(_addresses[key], words)
 
 
 def _flatten(arguments: Sequence[Any], words: list[int | Pointer], variant: list[Hashable]) -> None:

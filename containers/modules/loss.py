@@ -97,7 +97,7 @@ def over_rows(graph: Graph, weights: Value, shape: Shape) -> Value:
 
 def _require_rows(shape: Shape, weights: Value) -> None:
     if shape[:1] != weights.shape:
-        raise ShapeError(f"{weights.size} weights need one row each along the first axis, but the shape is {shape}")
+        raise ShapeError(f"shape {shape} needs one weight per row of its first axis, not {weights.size}")
 
 
 @dataclass

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from containers.graph.graph import Branch, Free, Graph, Node, Origin, traffic_cost
 from containers.graph.stored import Parameter
 from containers.graph.values import Value
+from containers.kernels.compiler import only_pricing
 from containers.modules.optimizer import Optimizer
 from containers.ops.custom import Custom, CustomLoss
 from containers.ops.normalize import Moments
@@ -179,7 +180,9 @@ class _Profiler:
 
     def add_times(self, step: Graph) -> None:
         layouts, costs = Layouts(step, {}), Counter[Node]()
-        for act in Schedule(layouts, 1).acts:
+        with only_pricing():
+            acts = Schedule(layouts, 1).acts
+        for act in acts:
             for node, call in (entry for phase in act.phases for entry in phase):
                 costs[node] += round(call.cost + _CALL)
             costs.update(

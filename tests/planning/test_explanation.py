@@ -31,7 +31,7 @@ def test_it_says_what_went_where_and_why(processes):
 
 
 def test_the_picture_is_coloured_by_worker(processes):
-    with trainer_of(towers(8, 8), processes, strategy="mixed") as trainer:
+    with trainer_of(towers(8, 8).add(nn.Tanh()), processes, strategy="mixed") as trainer:
         trainer.step(X, Y)
         boxes = ElementTree.fromstring(trainer.explain().picture().svg).iterfind(".//{*}g[@class='layer']")
     fills = {(box.find("{*}text").text.rpartition("· ")[2], box.find("{*}rect").get("fill")) for box in boxes}

@@ -68,7 +68,7 @@ def test_workers_write_into_the_very_memory_that_is_returned():
 
     def spy(branch, pool, inputs, outputs):
         branch(pool, inputs, outputs)
-        (program,) = branch.open()._programs.values()
+        ((program, _),) = branch.open()._programs.values()
         (tables,) = program.idle_tables
         assert [len(nodes) for _, nodes in program.acts] == [0]
         assert not any(isinstance(node.op, Copy) for node in program.nodes_by_arguments.values())
