@@ -48,7 +48,12 @@ class Wish:
                 f"{workers} workers of {threads} threads need {asked}, each worker on one node, but after"
                 f" {timeout:g} s the cluster has {offered}; ask for less, or raise timeout= if it can grow"
             )
-        return Reservation(group, list(range(workers)), threads, bundle["CPU"])
+        nodes, here = (
+            ray.util.placement_group_table(group)["bundles_to_node_id"],
+            ray.get_runtime_context().get_node_id(),
+        )
+        nearest_first = sorted(range(workers), key=lambda index: nodes[index] != here)
+        return Reservation(group, nearest_first, threads, bundle["CPU"])
 
     def _within(self, group: Any) -> Reservation:
         """A Tune trial runs in the first bundle of its group. Workers get the others, or else share that one."""

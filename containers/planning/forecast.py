@@ -14,7 +14,7 @@ from containers.planning.hardware import Link, Machine
 from containers.planning.profile import Load, Part
 
 _STEP = 45_000  # the interpreter's share of any step
-_REQUEST, _PER_ARRAY = 70_000, 9_000  # to start a worker on the driver's host, and for each array that it is given
+_REQUEST, _PER_ARRAY = 55_000, 7_000  # to start a worker on the driver's host, and for each array that it is given
 _NEAR = Link(latency=12_000, bandwidth=9)  # through shared memory; the latency is mostly one worker's lag
 _HANDLING = 0.8  # nanoseconds of processor for each byte that goes through Ray
 _THREAD_GAIN = 0.85  # what each further busy core of a host adds

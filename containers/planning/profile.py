@@ -20,6 +20,7 @@ from containers.runtime.layout import Layouts
 from containers.runtime.schedule import Schedule
 
 PINNED = "."  # it begins the name of a fan-out that stands for the parts of the trunk on one worker; no path does
+_IN_CACHE = 0.45  # of its cost, since an update runs while its gradient and weights are still there
 _CALL, _USER_CALL = 200, 40_000  # nanoseconds for a kernel to start, and at least for a user's Python
 
 
@@ -199,7 +200,7 @@ class _Profiler:
                 if path in self._table_paths:
                     load.table_time += time
                 elif node.origin.stage == "update":
-                    load.update += time
+                    load.update += time * _IN_CACHE
                 elif _needs_whole_batch(node):
                     load.unsplit += time
                 else:

@@ -79,7 +79,8 @@ class Planner:
         )
 
     def _plan(self, count: int, trunk: str, ways: Sequence[str], splits_tables: bool) -> Plan:
-        workers = list(dict.fromkeys([*self._order[:count], *sorted(self.pins.values())]))
+        pinned_lead = [self.pins[""]] if "" in self.pins else []
+        workers = list(dict.fromkeys([*pinned_lead, *self._order[:count], *sorted(self.pins.values())]))
         if len(workers) == 1:
             trunk, ways = LEAD, [LEAD]
         model = Forecaster(self.machines, workers, self.profile.rows, self.sync_batch_norm)

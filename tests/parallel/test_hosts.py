@@ -79,7 +79,7 @@ SCRIPT = """
                 after = trainer.model.state_dict()
                 found["refused"] = str(error), all(np.array_equal(before[name], after[name]) for name in before)
             trainer.step(x, y)
-            found["hosts"] = sorted(worker.host for worker in trainer.explain().workers)
+            found["hosts"] = [worker.host for worker in trainer.explain().workers]
 
         requests, encode = [], ray_crew.encode
         def noting(content, *known):
@@ -119,12 +119,16 @@ def found(tmp_path_factory):
 def test_a_layer_from_a_file_beside_the_script_runs_on_hosts_that_cannot_see_it(found):
     assert sorted(found["tasks"]) == [[0, 1], [1, 0], [2, 0]]
     assert found["lazy"] == [[5, 5, 5]]
-    assert found["hosts"] == ["host0", "host1", "host2"]
 
 
 @pytest.mark.parametrize("strategy", ["auto", "branch", "data", "mixed"])
 def test_every_strategy_gives_serials_answer(strategy, found):
     np.testing.assert_allclose(found[strategy], found["serial"], rtol=1e-7)
+
+
+def test_the_first_worker_is_beside_the_driver(found):
+    first, *others = found["hosts"]
+    assert [first, *sorted(others)] == ["host0", "host1", "host2"]
 
 
 def test_an_error_on_a_far_host_arrives_as_its_own_type_and_changes_nothing(found):

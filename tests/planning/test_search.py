@@ -91,6 +91,10 @@ def test_the_worker_beside_the_driver_leads():
     assert benchmark("ensemble", hosts(2)[::-1])[0].placement.workers == [1]
 
 
+def test_a_model_that_is_pinned_whole_sends_nothing():
+    assert benchmark("inception", hosts(2), pins={"": 1})[0].forecast.nbytes == 0
+
+
 def test_unequal_branches_are_balanced_over_unequal_workers():
     widths = [4096, 2048, 2048, 1024, 1024, 1024, 1024]
     plan, _ = planned(towers(*widths), X, [replace(NEAR, pace=3), NEAR], "branch")
