@@ -38,6 +38,8 @@ def partition(graph: Graph, workers: int, lead: int = 0, halves: bool = False) -
 
     The graph's state is keyed by pieces. With `halves`, large float32 values other than weights go as bfloat16.
     """
+    if workers == 1:
+        return [graph]
     rounds, parts = _Rounds(graph), []
     for site in range(workers):
         part = Graph(has_fixed_weights=graph.has_fixed_weights)

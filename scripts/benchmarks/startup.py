@@ -15,10 +15,10 @@ def _launch(model: str, cache: str) -> dict[str, float]:
     return times | {"program": times["done_at"] - began, "planning": times["first"] - times["steady"]}
 
 
-def _warm(model: str, cache: str, rounds: int) -> dict[str, float]:
-    _launch(model, cache)
-    runs = [_launch(model, cache) for _ in range(rounds)]
-    return {stage: median(run[stage] for run in runs) for stage in runs[0]}
+def _warm(models: list[str], cache: str, rounds: int) -> list[dict[str, float]]:
+    """They take turns, after one that fills the cache."""
+    turns = [[_launch(model, cache) for model in models] for _ in range(1 + rounds)][1:]
+    return [{stage: median(run[stage] for run in runs) for stage in runs[0]} for runs in zip(*turns, strict=True)]
 
 
 def measure(rounds: int) -> dict[str, float]:
@@ -26,10 +26,11 @@ def measure(rounds: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory(prefix="branchwise-kernels-") as folder:
         caches = [f"{folder}/{number}" for number in range(rounds)]
         cold = median(_launch("inception", cache)["first"] for cache in caches)
-        warm = _warm("inception", caches[0], rounds)
+        warm, few, many = _warm(["inception", "200", "2000"], caches[0], rounds)
         return {
             "first step of inception, empty kernel cache": cold,
             "program start to the end of that step, warm cache": warm["program"],
             "`import containers`": warm["import"],
-            **{f"planning {n} branches": _warm(str(n), caches[0], rounds)["planning"] for n in (200, 2000)},
+            "planning 200 branches": few["planning"],
+            "planning 2000 branches": many["planning"],
         }
