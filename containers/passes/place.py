@@ -63,7 +63,8 @@ class Placement:
                     0
                 ].site
                 self.tables |= {node.origin.path: homes[node]} if site == EVERYWHERE else {}
-        return graph.with_nodes(replace(node, site=homes.get(node, self.site_of(node.origin))) for node in graph.nodes)
+        sites = ((node, homes.get(node, self.site_of(node.origin))) for node in graph.nodes)
+        return graph.with_nodes(node if site == node.site else replace(node, site=site) for node, site in sites)
 
     def settle(self, graph: Graph) -> None:
         """State that has no home yet goes to its first reader."""

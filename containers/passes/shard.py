@@ -55,6 +55,10 @@ class Sharding:
                 self.graph.state[piece] = copy
             if len(pieces) < len(self._workers):
                 self._pinned[value] = pieces[0].site
+        self._is_alone = len(placement.sites) == 1
+        if self._is_alone:
+            self.graph.nodes += original.nodes
+            return
         for node in original.nodes:
             self.graph.origin = node.origin
             self._place(node)
@@ -63,7 +67,7 @@ class Sharding:
 
     def whole(self, value: Value, site: int) -> Value:
         """All of it, for a node at `site`."""
-        if value in self._inputs or value in self._pinned:
+        if self._is_alone or value in self._inputs or value in self._pinned:
             return value
         if site not in (copies := self._copies[value]):
             parts, graph = self._parts[value, axis := self._born_as[value]], self.graph.at(site)
