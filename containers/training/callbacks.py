@@ -10,8 +10,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from containers.formats.extras import import_extra
 from containers.modules.settings import real, whole
-from containers.training.extras import import_extra
 
 _ENDINGS = {"min": ("loss", "mae", "error"), "max": ("accuracy", "auc")}
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from containers.training.extras import import_extra
+from containers.formats.extras import import_extra
 
 _PANELS_PER_ROW = 3
 _PANEL_INCHES = 4.2, 3.2
