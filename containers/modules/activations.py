@@ -36,26 +36,26 @@ class LeakyReLU(Module):
         return tracer.graph.add(elementwise.Leak(), x, x, filled_like(tracer.graph, x, self.negative_slope))
 
 
-class _Smooth(Module):
+class OfFloats(Module):
     operation: ClassVar[Op]
 
     def lower(self, tracer: Tracer, x: Any) -> Value:
         return tracer.graph.add(self.operation, as_floats(tracer, x))
 
 
-class Tanh(_Smooth):
+class Tanh(OfFloats):
     """The hyperbolic tangent."""
 
     operation = elementwise.Tanh()
 
 
-class Sigmoid(_Smooth):
+class Sigmoid(OfFloats):
     """1 / (1 + exp(-x))."""
 
     operation = elementwise.Sigmoid()
 
 
-class SiLU(_Smooth):
+class SiLU(OfFloats):
     """x * sigmoid(x)."""
 
     operation = elementwise.Silu()

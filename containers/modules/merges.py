@@ -138,7 +138,7 @@ class Stack(_AlongAxis):
         return named(graph.add(Join(axis), *slabs), (*axes[:axis], name, *axes[axis:]))
 
 
-class _Arithmetic(Merge):
+class Arithmetic(Merge):
     broadcasts = True
     operation: ClassVar[elementwise.Elementwise]
 
@@ -151,25 +151,25 @@ class _Arithmetic(Merge):
         return named(total, parts[0].axes)
 
 
-class Add(_Arithmetic):
+class Add(Arithmetic):
     """The sum of any number of arrays. Here and in the other arithmetic merges, axes of size 1 broadcast."""
 
     operation = elementwise.Add()
 
 
-class Subtract(_Arithmetic):
+class Subtract(Arithmetic):
     """The first of exactly two arrays, less the second."""
 
     operation, takes_two = elementwise.Subtract(), True
 
 
-class Multiply(_Arithmetic):
+class Multiply(Arithmetic):
     """The element-wise product of any number of arrays."""
 
     operation = elementwise.Multiply()
 
 
-class Divide(_Arithmetic):
+class Divide(Arithmetic):
     """The first of exactly two arrays, over the second."""
 
     operation, takes_two, needs_floats = elementwise.Divide(), True, True
@@ -185,7 +185,7 @@ class Average(Add):
         return named(graph.add(elementwise.Multiply(), total, filled_like(graph, total, 1 / len(parts))), total.axes)
 
 
-class Maximum(_Arithmetic):
+class Maximum(Arithmetic):
     """The element-wise maximum of any number of arrays. Those that tie share the gradient evenly."""
 
     operation: ClassVar[elementwise.Elementwise] = elementwise.Maximum()

@@ -11,15 +11,20 @@ from containers.graph.sizes import differ
 from containers.graph.stored import Buffer, Parameter
 from containers.graph.values import Shape, Spec, Value
 from containers.modules.basic import as_floats
+from containers.modules.elementary import powered
 from containers.modules.linear import FLOAT32
 from containers.modules.module import Module
 from containers.modules.randomness import constant_fill
+from containers.modules.selecting import zero_padded
 from containers.modules.settings import Sizes, real, whole
 from containers.modules.tracing import Tracer, one_array
 from containers.ops import sample_norms
 from containers.ops.aliasing import reshaped
+from containers.ops.broadcast import filled_like
 from containers.ops.copy import cast
+from containers.ops.elementwise import Add, Multiply, scaled, summed
 from containers.ops.normalize import Moments, Normalize, Tabulate, Track
+from containers.ops.slices import narrowed
 
 
 def _affine(shape: Shape) -> tuple[Parameter, Parameter]:
@@ -155,3 +160,28 @@ class GroupNorm(_SampleNorm):
         if differ(one_array(x).shape[1:2], (self.num_channels,)):
             raise ShapeError(f"expects (N, {self.num_channels}, ...), but got {x.shape}")
         return self._normalized(tracer, x, self.num_groups)
+
+
+class LocalResponseNorm(Module):
+    """x / (k + alpha * the mean square over `size` neighbouring channels) ** beta.
+
+    An even `size` reaches further back than ahead, as in PyTorch, unless `ahead` is true.
+    """
+
+    takes_channels_first = True
+
+    def __init__(
+        self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0, *, ahead: bool = False
+    ) -> None:
+        self.size, self.ahead = whole("size", size), ahead
+        self.alpha, self.beta, self.k = real("alpha", alpha), real("beta", beta), real("k", k)
+
+    def lower(self, tracer: Tracer, x: Any) -> Value:
+        graph, x, back = tracer.graph, as_floats(tracer, x), (self.size - self.ahead) // 2
+        if x.rank < 3:
+            raise ShapeError(f"expects (N, C, ...) with three axes or more, but got {x.shape}")
+        sides = min(back, x.shape[1]), min(self.size - 1 - back, x.shape[1])
+        squares = zero_padded(graph, powered(graph, x, 2), [(0, 0), sides, *[(0, 0)] * (x.rank - 2)])
+        total = summed(graph, [narrowed(graph, squares, 1, start, x.shape[1]) for start in range(sum(sides) + 1)])
+        base = graph.add(Add(), scaled(graph, total, self.alpha / self.size), filled_like(graph, x, self.k))
+        return graph.add(Multiply(), x, powered(graph, base, -self.beta))

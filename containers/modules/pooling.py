@@ -10,6 +10,7 @@ from containers.graph.errors import ShapeError
 from containers.graph.sizes import Size, unknown
 from containers.graph.values import Shape, Value
 from containers.modules.basic import as_floats
+from containers.modules.margins import Padding, is_even, margins
 from containers.modules.module import Module
 from containers.modules.settings import Sizes, per_axis, whole
 from containers.modules.tracing import Tracer, one_array
@@ -37,23 +38,25 @@ class _SlidingPool(_Pool):
     dilation: Sizes = 1
     count_include_pad = False
 
-    def __init__(self, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, ceil_mode: bool) -> None:
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None, padding: Padding, ceil_mode: bool) -> None:
         self.kernel_size, self.padding, self.ceil_mode = kernel_size, padding, ceil_mode
         self.stride = kernel_size if stride is None else stride
-        if any(2 * padding > size for size, _, padding, _ in self._settings()):
-            raise ValueError(f"padding={padding} must be at most half of kernel_size={kernel_size}")
+        kernel = per_axis("kernel_size", kernel_size, self.axes)
+        for size, (extent, _, sides, _) in zip(kernel, self._settings(kernel), strict=True):
+            if is_even(padding) and sum(sides) > size:
+                raise ValueError(f"padding={padding} must be at most half of kernel_size={kernel_size}")
+            if max(sides) >= extent:
+                raise ValueError(f"padding={padding} must be less than kernel_size={kernel_size}")
 
-    def _settings(self) -> list[tuple[int, int, int, int]]:
-        size = per_axis("kernel_size", self.kernel_size, self.axes)
-        stride = per_axis("stride", self.stride, self.axes)
-        padding, dilation = (
-            per_axis("padding", self.padding, self.axes, 0),
-            per_axis("dilation", self.dilation, self.axes),
-        )
-        return list(zip(size, stride, padding, dilation, strict=True))
+    def _settings(self, size: Shape) -> list[tuple[int, int, tuple[int, int], int]]:
+        """For each axis, the window's extent, stride, padding and dilation."""
+        stride, dilation = per_axis("stride", self.stride, self.axes), per_axis("dilation", self.dilation, self.axes)
+        kernel = per_axis("kernel_size", self.kernel_size, self.axes)
+        extents = tuple(step * (length - 1) + 1 for length, step in zip(kernel, dilation, strict=True))
+        return list(zip(extents, stride, margins(self.padding, size, extents, stride), dilation, strict=True))
 
     def _windows(self, size: Shape) -> tuple[Windows, ...]:
-        axes = zip(size, self._settings(), strict=True)
+        axes = zip(size, self._settings(size), strict=True)
         return tuple(Sliding.over(n, *settings, self.ceil_mode, self.count_include_pad) for n, settings in axes)
 
 
@@ -66,7 +69,7 @@ class MaxPool2d(_SlidingPool):
         self,
         kernel_size: Sizes,
         stride: Sizes | None = None,
-        padding: Sizes = 0,
+        padding: Padding = 0,
         dilation: Sizes = 1,
         *,
         ceil_mode: bool = False,
@@ -82,7 +85,7 @@ class AvgPool2d(_SlidingPool):
         self,
         kernel_size: Sizes,
         stride: Sizes | None = None,
-        padding: Sizes = 0,
+        padding: Padding = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
     ) -> None:

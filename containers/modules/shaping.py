@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from containers.graph.errors import ShapeError
 from containers.graph.sizes import Size, differ
-from containers.graph.values import INT64, Value
+from containers.graph.values import INT64, Shape, Value
 from containers.modules.axes import Axis, axis_within, chosen_axis, named, permuted
 from containers.modules.basic import as_floats
 from containers.modules.module import Module
@@ -133,11 +133,7 @@ def _span(item: Any, size: Any, axis: int) -> tuple[Any, Any, int]:
     return 0, ((stop - start) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step), step
 
 
-class ReduceSum(_Shaping):
-    """The sum over an axis, over a tuple of them, or by default over all."""
-
-    averages: ClassVar[bool] = False
-
+class Reduction(_Shaping):
     def __init__(
         self,
         axis: Axis | Sequence[Axis] | None = None,
@@ -150,18 +146,29 @@ class ReduceSum(_Shaping):
 
     def lower(self, tracer: Tracer, x: Any) -> Value:
         graph, rank = tracer.graph, one_array(x).rank
-        summed = list(range(rank)) if self.axis is None else sorted(axis_within(axis, x) for axis in self.axis)
-        if len(set(summed)) < len(summed):
+        chosen = list(range(rank)) if self.axis is None else sorted(axis_within(axis, x) for axis in self.axis)
+        if len(set(chosen)) < len(chosen):
             raise ShapeError(f"{self.axis} names an axis twice")
-        terms = as_floats(tracer, x) if self.averages or x.is_float else cast(graph, x, INT64)
-        y, count = graph.add(Sum(tuple(summed)), terms), math.prod(x.shape[axis] for axis in summed)
-        if self.averages and not isinstance(count, Size):  # with unknown sizes, only the shape is wanted
-            y = graph.add(Divide(), y, filled_like(graph, y, count))
-        kept = [axis for axis in range(rank) if self.keepdims or axis not in summed]
+        y, kept = self._reduced(tracer, x, tuple(chosen)), [a for a in range(rank) if self.keepdims or a not in chosen]
         return named(aliasing.reshaped(graph, y, tuple(y.shape[a] for a in kept)), x.axes and [x.axes[a] for a in kept])
 
+    def _reduced(self, tracer: Tracer, x: Value, axes: Shape) -> Value:
+        """With size 1 along `axes`."""
+        raise NotImplementedError
 
-class ReduceMean(ReduceSum):
+
+class ReduceSum(Reduction):
+    """The sum over an axis, over a tuple of them, or by default over all."""
+
+    def _reduced(self, tracer: Tracer, x: Value, axes: Shape) -> Value:
+        return tracer.graph.add(Sum(axes), x if x.is_float else cast(tracer.graph, x, INT64))
+
+
+class ReduceMean(Reduction):
     """The mean over an axis, over a tuple of them, or by default over all."""
 
-    averages = True
+    def _reduced(self, tracer: Tracer, x: Value, axes: Shape) -> Value:
+        y, count = tracer.graph.add(Sum(axes), as_floats(tracer, x)), math.prod(x.shape[axis] for axis in axes)
+        if isinstance(count, Size):  # only the shape is wanted
+            return y
+        return tracer.graph.add(Divide(), y, filled_like(tracer.graph, y, count))

@@ -162,7 +162,7 @@ class IfTied(Elementwise):
 # ---- activations ----
 
 
-class _Activation(Elementwise):
+class Activation(Elementwise):
     slope: ClassVar[type[Elementwise]]  # gives the gradient from that of the output, and from the output or input
     slope_reads_output: ClassVar[bool] = True
 
@@ -175,7 +175,7 @@ class ReluGradient(Elementwise):
     definition = staticmethod(lambda dy, y: np.where(y <= 0, 0, dy))
 
 
-class Relu(_Activation):
+class Relu(Activation):
     formula, slope = formulas.rectify, ReluGradient
     definition = staticmethod(lambda x: np.maximum(x, x.dtype.type(0)))
 
@@ -195,7 +195,7 @@ class TanhGradient(Elementwise):
     definition = staticmethod(lambda dy, y: dy * (1 - y * y))
 
 
-class Tanh(_Activation):
+class Tanh(Activation):
     formula, definition, slope, flops_per_element = formulas.tanh, np.tanh, TanhGradient, 60
 
 
@@ -208,7 +208,7 @@ class SigmoidGradient(Elementwise):
     definition = staticmethod(lambda dy, y: dy * y * (1 - y))
 
 
-class Sigmoid(_Activation):
+class Sigmoid(Activation):
     formula, definition, slope, flops_per_element = formulas.sigmoid, _sigmoid, SigmoidGradient, 60
 
 
@@ -217,7 +217,7 @@ class SiluGradient(Elementwise):
     definition = staticmethod(lambda dy, x: dy * _sigmoid(x) * (1 + x * _sigmoid(-x)))
 
 
-class Silu(_Activation):
+class Silu(Activation):
     formula, slope, slope_reads_output, flops_per_element = formulas.silu, SiluGradient, False, 60
     definition = staticmethod(lambda x: x * _sigmoid(x))
 
@@ -231,7 +231,7 @@ class GeluGradient(Elementwise):
     definition = staticmethod(lambda dy, x: dy * (_normal_share(x) + x * np.exp(x * x / -2) / math.sqrt(2 * math.pi)))
 
 
-class Gelu(_Activation):
+class Gelu(Activation):
     formula, slope, slope_reads_output, flops_per_element = formulas.gelu, GeluGradient, False, 90
     definition = staticmethod(lambda x: x * _normal_share(x))
 
@@ -249,7 +249,7 @@ class TanhGeluGradient(Elementwise):
         return np.asarray(dy * _gelu_gate(x) * (1 + x * _gelu_gate(-x) * steepness))
 
 
-class TanhGelu(_Activation):
+class TanhGelu(Activation):
     formula, slope, slope_reads_output, flops_per_element = formulas.tanh_gelu, TanhGeluGradient, False, 70
     definition = staticmethod(lambda x: x * _gelu_gate(x))
 

@@ -51,18 +51,25 @@ class Sliding(Windows):
     padding: int
     dilation: int
     counts_padding: bool
+    padding_after: int
 
     @classmethod
     def over(
-        cls, inputs: int, size: int, stride: int, padding: int, dilation: int, ceil_mode: bool, counts_padding: bool
+        cls,
+        inputs: int,
+        extent: int,
+        stride: int,
+        sides: tuple[int, int],
+        dilation: int,
+        ceil_mode: bool,
+        counts_padding: bool,
     ) -> "Sliding":
-        extent = dilation * (size - 1) + 1
-        room = 2 * padding - extent
+        (padding, after), room = sides, sum(sides) - extent
         # With ceil_mode the last window may overhang, but must start inside.
         outputs = (inputs + (min(room + stride - 1, padding - 1) if ceil_mode else room)) // stride + 1
         if outputs < 1 or inputs < min(dilation, padding + 1) > 1:
             raise ShapeError(f"a window of {extent} with padding {padding} does not fit an axis of {inputs}")
-        return cls(inputs, outputs, extent, stride, padding, dilation, counts_padding)
+        return cls(inputs, outputs, extent, stride, padding, dilation, counts_padding, after)
 
     @property
     def reach(self) -> int:
@@ -74,7 +81,7 @@ class Sliding(Windows):
         if not inside:
             raise ShapeError(f"a window of {self.extent} with padding {self.padding} misses an axis of {self.inputs}")
         return inside, 1 / (
-            min(self.extent, self.inputs + self.padding - start) if self.counts_padding else len(inside)
+            min(self.extent, self.inputs + self.padding_after - start) if self.counts_padding else len(inside)
         )
 
 
