@@ -99,6 +99,12 @@ def softmax_gradient(dx: Pointer, dy: Pointer, y: Pointer, width: int, setting: 
 def log_softmax(y: Pointer, x: Pointer, _: Pointer, width: int, setting: float) -> None:
     peak, total = store_odds(y, x, width)
     offset = math.log(total)
+    if total < 1.5:  # one score stands out, and its 1 has rounded away digits of the others' sum
+        others = fill(y, 0)
+        for column in range(0, width, lanes(y)):
+            odds = load(y + column, width - column)
+            others += where(odds < 1, odds, 0)
+        offset = math.log1p(float(lane_sum(others)))
     for column in range(0, width, lanes(y)):
         store(y + column, load(x + column, width - column) - peak - offset, width - column)
 

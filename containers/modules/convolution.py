@@ -32,16 +32,19 @@ class _Convolution(Weighted):
     ) -> None:
         self.in_channels, self.out_channels = whole("in_channels", in_channels), whole("out_channels", out_channels, 0)
         self.kernel_size = per_axis("kernel_size", kernel_size, self.axes)
-        self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, whole("groups", groups)
-        if in_channels % groups or out_channels % groups:
-            raise ValueError(
-                f"groups={groups} must divide both in_channels={in_channels} and out_channels={out_channels}"
-            )
+        self.stride, self.padding, self.dilation = stride, padding, dilation
+        self.groups = dividing(groups, in_channels, out_channels)
         super().__init__((self.out_channels, self.in_channels // self.groups, *self.kernel_size), bias)
         geometry_of(self, self.kernel_size, self.kernel_size)
 
     def lower(self, tracer: Tracer, x: Any) -> Value:
         return _convolved(tracer, self, *self._operands(tracer, x))
+
+
+def dividing(groups: int, in_channels: int, out_channels: int) -> int:
+    if in_channels % whole("groups", groups) or out_channels % groups:
+        raise ValueError(f"groups={groups} must divide both in_channels={in_channels} and out_channels={out_channels}")
+    return int(groups)
 
 
 def geometry_of(layer: Any, kernel: Shape, size: Shape) -> Geometry:
@@ -86,6 +89,9 @@ class Convolution(Module):
             raise ShapeError(f"expects x, filters for {self.groups} groups and perhaps a bias, but got {parts}")
         dtype = common_dtype(tracer, parts, needs_floats=True)
         x, weight, *bias = (cast(tracer.graph, part, dtype) for part in parts)
-        if bias and differ(bias[0].shape, weight.shape[:1]):
-            raise ShapeError(f"a bias of shape {bias[0].shape} does not fit a weight of shape {weight.shape}")
-        return _convolved(tracer, self, x, weight, bias[0] if bias else None)
+        return self._applied(tracer, x, weight, bias[0] if bias else None)
+
+    def _applied(self, tracer: Tracer, x: Value, weight: Value, bias: Value | None) -> Value:
+        if bias and differ(bias.shape, weight.shape[:1]):
+            raise ShapeError(f"a bias of shape {bias.shape} does not fit a weight of shape {weight.shape}")
+        return _convolved(tracer, self, x, weight, bias)

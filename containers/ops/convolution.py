@@ -119,6 +119,7 @@ class ImageGradient(Finishing):
 
     reads = (Layout.CHANNELS, Layout.DENSE, Layout.CHANNELS)
     writes = (Layout.CHANNELS,)
+    row_input = 0
 
     @property
     def only_adds(self) -> bool:
@@ -134,6 +135,12 @@ class ImageGradient(Finishing):
             padded[read] += np.einsum("ngo...,goi->ngi...", geometry.grouped(dy), filters[tap])
         inside = (slice(before, before + size) for (before, _), size in zip(geometry.padding, self.size, strict=True))
         return self.finished(padded[(*[slice(None)] * 3, *inside)].reshape(shape), *finish)
+
+    def gradient(self, graph: Graph, node: Node, upstream: Value) -> Gradients:
+        """For where it runs forward, as a transposed convolution."""
+        x, weight = node.operands
+        d_weight = graph.add(FilterGradient(self.geometry), upstream, None, x)
+        return [graph.add(Convolve(self.geometry), upstream, None, weight, *UNFINISHED), d_weight]
 
     def flops(self, node: Node) -> int:
         return _flops(*node.operands[:2])

@@ -44,7 +44,9 @@ class LogSoftmax(Rowwise):
 
     def compute(self, x: Array) -> list[Array]:
         shifted = x - x.max(1, keepdims=True, initial=-np.inf)
-        return [shifted - np.log(_total(np.exp(shifted)))] if x.size else [x]
+        # Without the peak's own 1, the sum keeps the digits of a class that is all but certain.
+        others = _total(np.where(shifted == 0, 0, np.exp(shifted))) + (_total(shifted == 0) - 1).astype(x.dtype)
+        return [shifted - np.log1p(others)] if x.size else [x]
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         return [graph.add(LogSoftmaxGradient(), dy, *node.outputs)]

@@ -29,6 +29,7 @@ from containers.modules.normalization import LocalResponseNorm
 from containers.modules.rectifiers import ELU, Clip, Hardsigmoid, Hardswish, PReLU, ReLU6, Softplus
 from containers.modules.selecting import ArgMax, ArgMin, Gather, Pad, ReduceMax, ReduceMin, Split
 from containers.modules.tracing import Tracer
+from containers.modules.transposed import ConvTranspose1d, ConvTranspose2d
 from containers.modules.weight import Weight
 from tests.against_torch import TorchFunction, check, check_formula, every_dtype, torch_nn
 from tests.modules.support import assert_close, assert_same, normal, normals, raises
@@ -174,17 +175,45 @@ def test_uneven_convolutions(padding, stride, groups, dtype):
     assert layer.output_shape(("N", 4, "H", 7))[::3] == ("N", layer(x).shape[3])
 
 
+@every_dtype
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (ConvTranspose2d, {"kernel_size": 2, "stride": 2}),
+        (ConvTranspose2d, {"kernel_size": 3, "stride": (2, 3), "padding": 1, "output_padding": (1, 2), "groups": 2}),
+        (ConvTranspose2d, {"kernel_size": (3, 2), "padding": (1, 2), "dilation": 2, "bias": False}),
+        (ConvTranspose2d, {"kernel_size": 4, "stride": 2, "padding": 1, "groups": 4}),
+        (ConvTranspose1d, {"kernel_size": 2, "stride": 3, "output_padding": 1}),
+    ],
+)
+def test_transposed_convolutions(kind, settings, dtype, threads):
+    def build(space):
+        layer = (getattr(space, kind.__name__) if space is torch_nn else kind)(4, 4, **settings)
+        return space.Sequential(layer, space.ReLU())
+
+    check(build, normal(*(3, 4, 6, 7)[: kind.axes + 2]), dtype, engine=threads)
+
+
 def with_weights():
     x, ids = nn.Input(("N", 4, 6), "float64"), nn.Input(("N", 2), "int64")
     token, table = Weight(normal(1, 1, 6)).symbol("embeddings.token"), Weight(normal(6, 5)).symbol("table")
-    h = nn.concatenate((Expand(((1, (1, 0)),), -1, -1)((token, x)), PReLU(4).astype("float64")(x)))
+    h = nn.concatenate(
+        (
+            Expand(((1, (1, 0)),), -1, -1)((token, x)),
+            nn.Sequential(ConvTranspose1d(4, 4, 3, 1, 1), PReLU(4)).astype("float64")(x),
+        )
+    )
     h = Pad(((1, 1),), "reflect")(Hardswish()(h)) * Weight(nn.Buffer(normal(1, 1, 8))).symbol("fixed")
     return nn.Model((x, ids), ReduceMax(2)(h) + Gather(0)((table, ids)).sum(1))
 
 
 def test_a_free_standing_weight_has_the_name_that_it_is_given(tmp_path):
     model = with_weights()
-    assert [name for name, _ in model.named_parameters()] == ["embeddings.token", "prelu.weight", "table"]
+    assert [name for name, _ in model.named_parameters()] == [
+        "embeddings.token",
+        *(f"sequential.{n}" for n in ("0.weight", "0.bias", "1.weight")),
+        "table",
+    ]
     assert "fixed" in model.state_dict()
     nn.save(model, tmp_path / "model")
     assert nn.load(tmp_path / "model") == model == model.clone()

@@ -1,16 +1,30 @@
 """Element-wise operations and products, which broadcast as in NumPy."""
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
 
 from containers.formats.wiring.builder import Wiring, layer_name
-from containers.formats.wiring.operands import Held, Operand, dtype_of, rank_of
+from containers.formats.wiring.operands import (
+    Held,
+    Operand,
+    dtype_of,
+    has_sizes,
+    known,
+    number,
+    rank_of,
+    require_sane,
+    settled,
+)
 from containers.formats.wiring.shapes import at_rank, inverse, made_by, permute, reshape, turn_of
+from containers.graph.sizes import Size
+from containers.graph.values import Array
 from containers.modules.activations import Sigmoid, SiLU
 from containers.modules.elementary import Cast, DivideWhole
 from containers.modules.linear import Linear, Weighted
+from containers.modules.measuring import Arange
 from containers.modules.merges import Add, Divide, Multiply
 from containers.modules.module import Module
 from containers.modules.products import MatMul
@@ -86,3 +100,20 @@ def matmul(w: Wiring, a: Operand, b: Operand) -> Any:
     if isinstance(b, Held) and rank_of(b) == 2 and rank_of(a) and (weight := b.permuted((1, 0))):
         return linear(w, a, weight)
     return w.call(MatMul(), a, b)
+
+
+def arange(w: Wiring, start: Operand, stop: Operand, step: Operand) -> Any:
+    """As `np.arange`. Of whole numbers, the bounds may be unknown sizes."""
+    first, last, stride = known(start, "the start").item(), known(stop, "the limit").item(), number(step, "the step")
+    if not isinstance(first, Size) and not isinstance(last, Size):
+        require_sane([count := max(math.ceil((last - first) / stride), 0)], dtype_of(step))
+        return np.asarray(first + np.arange(count) * stride, dtype_of(step))
+    y = w.measured(Arange, None, [(last - first + stride - (1 if stride > 0 else -1)) // stride])
+    y = y if stride == 1 else multiply(w, y, stride)
+    return cast(w, y if first == 0 else add(w, y, start), dtype_of(step))
+
+
+def product_of(array: Array, axes: tuple[int, ...] | None, keepdims: bool) -> Array:
+    """Of a constant, or a shape."""
+    product = np.asarray(array.prod(axes, array.dtype, keepdims=keepdims), array.dtype)
+    return settled(product) if has_sizes(product) else product

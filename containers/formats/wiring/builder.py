@@ -23,6 +23,7 @@ from containers.modules.shaping import Permute
 from containers.modules.symbols import Input, Symbol, constant
 from containers.modules.weight import Weight
 
+LARGE_CONSTANT = 1024  # elements; a saved model has its constants in its configuration, as text
 _LARGEST_TENSOR = 1 << 40  # bytes
 _NODES_NAMED = 20  # for one reason
 

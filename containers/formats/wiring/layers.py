@@ -15,6 +15,7 @@ from containers.modules.merges import Subtract
 from containers.modules.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm
 from containers.modules.pooling import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
 from containers.modules.selecting import Pad
+from containers.modules.transposed import ConvTranspose1d, ConvTranspose2d, TransposedConvolution
 
 
 def with_channels_last(w: Wiring, x: Operand, apply: Callable[[Any], Any]) -> Any:
@@ -44,6 +45,12 @@ def _pairs(padding: Any, axes: int) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(own) if isinstance(own, Sequence) else (own, own) for own in each)
 
 
+def _kernel_of(weight: Operand, x: Operand) -> Sequence[int]:
+    if rank_of(weight) != rank_of(x) or any(isinstance(size, Size) for size in weight.shape):
+        raise Unsupported(f"filters of shape {weight.shape} do not fit an input of shape {x.shape}")
+    return weight.shape[2:]
+
+
 def convolution(
     w: Wiring,
     x: Operand,
@@ -56,9 +63,7 @@ def convolution(
     name: str | None = None,
 ) -> Any:
     """`weight` is in PyTorch's order. `padding` has a number or a pair per axis, or is "same_upper" or "same_lower"."""
-    axes, kernel = _spatial_axes(x), weight.shape[2:]
-    if rank_of(weight) != rank_of(x) or any(isinstance(size, Size) for size in weight.shape):
-        raise Unsupported(f"filters of shape {weight.shape} do not fit an input of shape {x.shape}")
+    axes, kernel = _spatial_axes(x), _kernel_of(weight, x)
     if (made := made_by(x, Pad)) and not isinstance(padding, str):
         pad, widths = made[0], ((0, 0),) * axes + made[0].widths
         if (
@@ -73,6 +78,30 @@ def convolution(
     layer = kind(weight.shape[1] * groups, weight.shape[0], kernel, *settings, bias is not None)
     return w.layer(layer, x, name, weight=weight, bias=bias) or w.call(
         Convolution(*settings), x, weight, *([] if bias is None else [bias])
+    )
+
+
+def transposed_convolution(
+    w: Wiring,
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None,
+    stride: Sequence[int],
+    padding: Padding,
+    dilation: Sequence[int],
+    output_padding: Sequence[int],
+    groups: int = 1,
+    name: str | None = None,
+) -> Any:
+    """`weight` is in PyTorch's order, with the input's channels first."""
+    kind, kernel = (ConvTranspose1d, ConvTranspose2d)[_spatial_axes(x) - 1], _kernel_of(weight, x)
+    stride, dilation, extra = tuple(stride), tuple(dilation), tuple(output_padding)
+    padding = _plain(padding, x, kernel, stride, dilation)
+    layer = kind(
+        weight.shape[0], weight.shape[1] * groups, kernel, stride, padding, extra, groups, bias is not None, dilation
+    )
+    return w.layer(layer, x, name, weight=weight, bias=bias) or w.call(
+        TransposedConvolution(stride, padding, dilation, groups, extra), x, weight, *([] if bias is None else [bias])
     )
 
 

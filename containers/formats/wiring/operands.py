@@ -86,7 +86,7 @@ def known(x: Operand, what: str) -> Array:
     """The numbers of an operand that serves as a setting. They may include unknown sizes."""
     if isinstance(x, Symbol):
         raise Unsupported(f"{what} must be constant, but depends on the model's input")
-    return x.array if isinstance(x, Held) else x
+    return x.array if isinstance(x, Held) else np.asarray(x)
 
 
 def numbers(x: Operand, what: str) -> list[Any]:
