@@ -66,6 +66,7 @@ from containers.modules.symbols import Input, constant
 from containers.ops.user_code import Context
 from containers.planning.hardware import Cluster
 from containers.training.callbacks import EarlyStopping, TensorBoard
+from containers.training.checkpoints.run import Checkpoints
 from containers.training.data import Columns
 from containers.training.history import History
 from containers.training.metrics import AUC, MAE, Accuracy, MeanAbsoluteError, TopKAccuracy
@@ -93,6 +94,7 @@ __all__ = [
     "BatchNorm2d",
     "Branches",
     "Buffer",
+    "Checkpoints",
     "Cluster",
     "Columns",
     "Concat",

@@ -3,7 +3,7 @@
 from parallel.cores import host_memory, process_memory
 from parallel.engine import Arguments, Engine, Residents, Site, Task
 from parallel.errors import Aborted, CapacityError, WorkerError
-from parallel.interrupts import DeferredInterrupt
+from parallel.interrupts import DeferredInterrupt, OrderlyInterrupt
 from parallel.pool import Pool
 from parallel.processes import Processes
 from parallel.ray_engine import Ray
@@ -16,6 +16,7 @@ __all__ = [
     "CapacityError",
     "DeferredInterrupt",
     "Engine",
+    "OrderlyInterrupt",
     "Pool",
     "Processes",
     "Ray",

@@ -12,9 +12,8 @@ from parallel.engine import Arguments, Residents, Site
 from parallel.errors import WorkerError, raise_first_failure
 from parallel.interrupts import DeferredInterrupt
 from parallel.post import Post
+from parallel.pulse import PATIENCE_SECONDS
 from parallel.shipping import Shipped
-
-PATIENCE_SECONDS = 0.1  # between checks that the awaited workers are alive
 
 
 class Crew(ABC):
@@ -23,6 +22,7 @@ class Crew(ABC):
     def __init__(self, size: int, post: Post) -> None:
         self.size, self.post, self.numbers, self.lock = size, post, itertools.count(1), threading.RLock()
         self.post.inbox.settimeout(PATIENCE_SECONDS)
+        self.tenants: set[int] = set()
         self._open_requests: dict[int, object] = {}
 
     @property
@@ -34,7 +34,7 @@ class Crew(ABC):
 
     @abstractmethod
     def _check_workers(self, suspect: int | None = None) -> None:
-        """Raise `WorkerError` if one is lost, as a suspect is sure to be."""
+        """Raise `WorkerError` if one is lost or frozen, as a suspect is sure to be."""
 
     def ask_all(self, verb: str, requests: Arguments, coming: Sequence[Sequence[Array]] = ()) -> list[Any]:
         with self._conversation():
@@ -84,11 +84,13 @@ class CrewResidents(Residents):
     def __init__(self, crew: Crew, factory: Callable[[Site], object]) -> None:
         self._crew, self._number = crew, next(crew.numbers)
         crew.ask_all("host", [(self._number, Shipped(factory, "the resident"))] * crew.size)
+        crew.tenants.add(self._number)
 
     def call(self, method: str, arguments: Arguments, coming: Sequence[Sequence[Array]] = ()) -> list[Any]:
         requests = [None if own is None else (self._number, method, own) for own in arguments]
         return self._crew.ask_all("call", requests, coming)
 
     def close(self) -> None:
-        if self._crew.is_alive:
+        self._crew.tenants.discard(self._number)
+        with contextlib.suppress(WorkerError):  # then they are gone anyway
             self._crew.ask_all("evict", [(self._number,)] * self._crew.size)

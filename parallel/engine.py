@@ -1,7 +1,7 @@
 """What every engine offers: to run stateless tasks, and to host an object on each worker."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -77,7 +77,12 @@ class Engine(ABC):
         """Run the tasks side by side, and wait for all."""
 
     @abstractmethod
-    def host(self, factory: Callable[[Site], object]) -> Residents: ...
+    def host(self, factory: Callable[[Site], object], workers: int | None = None) -> Residents:
+        """One object on each worker. If `workers` is more than there are now, some stand in for several."""
+
+    def regroup(self) -> Hashable:
+        """Bring `workers` up to date with the hosts that were lost or have joined. The result changes if they have."""
+        return None
 
     def close(self) -> None:
         try:

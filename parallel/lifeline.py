@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-_POLL_SECONDS = 0.25
+from parallel.pulse import BEAT_SECONDS
+
 # A new interpreter, never a fork, and one that does not run the user's script again.
 _BOOTSTRAP = """
 import importlib, json, sys
@@ -26,9 +27,11 @@ def spawn(module: str, *arguments: object, **options: Any) -> subprocess.Popen[b
 
 
 def when_orphaned(parent: int, action: Callable[[], object]) -> None:
+    """The thread that watches is also the process's heartbeat."""
+
     def watch() -> None:
         while os.getppid() == parent:
-            time.sleep(_POLL_SECONDS)
+            time.sleep(BEAT_SECONDS)
         action()
 
     threading.Thread(target=watch, daemon=True).start()

@@ -21,6 +21,7 @@ from parallel.errors import Failure, WorkerError, raise_first_failure
 from parallel.lifeline import spawn
 from parallel.pool import Pool
 from parallel.post import Post
+from parallel.pulse import SILENCE_SECONDS, Silence, heartbeat_of
 from parallel.worker import DRIVER
 
 _WORTH_A_BLOCK = 64 << 10  # bytes
@@ -59,7 +60,7 @@ class Processes(Engine):
         with self._lock:
             self._live_crew().run(tasks)
 
-    def host(self, factory: Callable[[Site], object]) -> Residents:
+    def host(self, factory: Callable[[Site], object], workers: int | None = None) -> Residents:
         with self._lock:
             return CrewResidents(self._live_crew(), factory)
 
@@ -73,6 +74,7 @@ class _Crew(Crew):
         pairs = {number: socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM) for number in range(DRIVER, workers)}
         super().__init__(workers, Post(pairs[DRIVER][0], {number: outbox for number, (_, outbox) in pairs.items()}))
         self._processes: list[subprocess.Popen[bytes]] = []
+        self._silences = [Silence() for _ in range(workers)]
         self._ending = weakref.finalize(self, _stop, os.getpid(), self._processes, self.post)
         outboxes = [outbox.fileno() for outbox in self.post.outboxes.values()]
         environment = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
@@ -138,6 +140,8 @@ class _Crew(Crew):
             if (code := process.wait() if worker == suspect else process.poll()) is not None:
                 fate = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
                 raise WorkerError(f"worker {worker} (pid {process.pid}) {fate}")
+            if self._silences[worker].seconds(heartbeat_of(process.pid)) >= SILENCE_SECONDS:
+                raise WorkerError(f"worker {worker} (pid {process.pid}) is frozen")
 
 
 def _stop(owner: int, processes: list[subprocess.Popen[bytes]], post: Post) -> None:

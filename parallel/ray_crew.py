@@ -5,42 +5,43 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from parallel.arrays import Array
-from parallel.crew import PATIENCE_SECONDS, Crew
-from parallel.errors import WorkerError
+from parallel.crew import Crew
 from parallel.neighbours import Door
+from parallel.pulse import PATIENCE_SECONDS
+from parallel.ray_calls import fetch, finished, remote
+from parallel.ray_seats import Seat
+from parallel.ray_watch import Watch
 from parallel.ray_wire import encode, memory_of
+from parallel.ray_worker import RayWorker
 from parallel.worker import DRIVER
 
-_ACTOR_THREADS = 3  # one stays, one obeys a far driver, one takes deliveries
-
-
-def fetch(reference: Any, worker: int) -> Any:
-    import ray
-
-    try:
-        return ray.get(reference)
-    except ray.exceptions.RayError as error:
-        raise WorkerError(f"worker {worker} was lost: {str(error).splitlines()[0]}") from error
+_ACTOR_THREADS = 4  # one stays, one obeys a far driver, one takes deliveries, one gives its pulse
 
 
 class RayCrew(Crew):
-    def __init__(
-        self, actor: Any, places: list[dict[str, Any]], threads: int, gather: Callable[[list[Any]], list[Any]]
-    ) -> None:
+    def __init__(self, seats: list[Seat], threads: int, gather: Callable[[list[Any]], list[Any]]) -> None:
         door = Door(DRIVER, secret := secrets.token_bytes(32))
-        super().__init__(len(places), door.post)
+        super().__init__(len(seats), door.post)
         # Actors take none of the reservation's CPUs, which they would hold for life, so tasks can run beside them.
-        self._actors = [
-            actor.options(num_cpus=0, max_concurrency=_ACTOR_THREADS, **place).remote(index, self.size, threads, secret)
-            for index, place in enumerate(places)
-        ]
+        options = {"num_cpus": 0, "max_concurrency": _ACTOR_THREADS}
+        self.seats, self._actors = (
+            seats,
+            [
+                remote(RayWorker)
+                .options(scheduling_strategy=seat.strategy(), **options)
+                .remote(n, self.size, threads, secret)
+                for n, seat in enumerate(seats)
+            ],
+        )
         # For each worker, the arrays that it was sent ahead: held, so that no other can take their memory.
         self._ahead: dict[int, tuple[dict[Hashable, Hashable], Sequence[Array]]] = {}
         try:
-            doors = dict(enumerate([door.name, *gather([own.door.remote() for own in self._actors])], DRIVER))
+            names, pids = zip(*gather([own.door.remote() for own in self._actors]), strict=True)
+            doors = dict(enumerate([door.name, *names], DRIVER))
             gather([own.visit.remote(doors, self._actors) for own in self._actors])
             door.visit(doors)
             self._lives = [own.stay.remote() for own in self._actors]
+            self._watches = list(map(Watch, range(self.size), self._actors, seats, pids))
         except BaseException:
             self.stop()
             raise
@@ -60,10 +61,10 @@ class RayCrew(Crew):
         self.post.close()
 
     def _check_workers(self, suspect: int | None = None) -> None:
-        import ray
-
-        for life in ray.wait(self._lives, timeout=0)[0] if suspect is None else [self._lives[suspect]]:
+        for life in finished(self._lives) if suspect is None else [self._lives[suspect]]:
             fetch(life, self._lives.index(life))
+        for watch in self._watches:
+            watch.check()
 
     def _request(self, worker: int, verb: str, call: int, content: object) -> None:
         if worker in self.post.outboxes:
@@ -79,12 +80,10 @@ class RayCrew(Crew):
                 self._ahead[worker] = {memory_of(array): (call, index) for index, array in enumerate(arrays)}, arrays
 
     def _reply(self) -> tuple[int, Any]:
-        import ray
-
         if not self._open_requests.keys().isdisjoint(self.post.outboxes):
             return super()._reply()
         worker, reference = next(iter(self._open_requests.items()))
-        while not ray.wait([reference], timeout=PATIENCE_SECONDS)[0]:
+        while not finished([reference], PATIENCE_SECONDS):
             self._check_workers()
         reply = fetch(reference, worker)
         del self._open_requests[worker]

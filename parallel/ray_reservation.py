@@ -1,33 +1,29 @@
 """The part of a Ray cluster that an engine's workers have."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from parallel.errors import CapacityError
+from parallel.ray_seats import Seat, Seating, nodes_of
 
 _PRIVATE_SHARE = 0.001  # of a CPU per worker: on the local machine the user's counts rule, as with processes
 
 
 @dataclass
 class Reservation:
-    group: Any  # a placement group
-    bundles: list[int]  # each worker's
+    seating: Seating
     threads: int
     task_cpus: float  # what a task takes of its bundle; 0 where the caller holds all of that
-
-    def strategy(self, worker: int | None) -> Any:
-        """For a task or actor on that worker, or on any."""
-        from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
-
-        return PlacementGroupSchedulingStrategy(self.group, -1 if worker is None else self.bundles[worker])
 
 
 @dataclass
 class Wish:
     workers: int | None
     threads: int | None
+    least: int
     extras: Mapping[str, float]  # per worker, beside CPUs
 
     def reserve(self, is_private: bool, timeout: float, undo: contextlib.ExitStack) -> Reservation:
@@ -35,11 +31,9 @@ class Wish:
 
         if (group := ray.util.get_current_placement_group()) is not None:
             return self._within(group)
-        capacities = [self._cpus_of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
-        workers, threads = self._counts(capacities)
+        workers, threads = self._counts(list(self._capacities().values()))
         bundle = {"CPU": _PRIVATE_SHARE if is_private else threads, **self.extras}
-        group = ray.util.placement_group([bundle] * workers, "SPREAD")
-        undo.callback(lambda: ray.is_initialized() and ray.util.remove_placement_group(group))
+        group = _placement_group(undo, [bundle] * workers, strategy="SPREAD")
         if not group.wait(timeout):
             total, free = ray.cluster_resources(), ray.available_resources()
             asked = ", ".join(f"{amount * workers:g} {name}" for name, amount in bundle.items())
@@ -48,12 +42,25 @@ class Wish:
                 f"{workers} workers of {threads} threads need {asked}, each worker on one node, but after"
                 f" {timeout:g} s the cluster has {offered}; ask for less, or raise timeout= if it can grow"
             )
-        nodes, here = (
-            ray.util.placement_group_table(group)["bundles_to_node_id"],
-            ray.get_runtime_context().get_node_id(),
-        )
-        nearest_first = sorted(range(workers), key=lambda index: nodes[index] != here)
-        return Reservation(group, nearest_first, threads, bundle["CPU"])
+        reseat = list if self.workers else functools.partial(self._one_per_node, group, bundle, undo)
+        return Reservation(Seating(group, list(range(workers)), self.least, reseat), threads, bundle["CPU"])
+
+    def _capacities(self) -> dict[str, float]:
+        import ray
+
+        return {node["NodeID"]: self._cpus_of(node["Resources"]) for node in ray.nodes() if node["Alive"]}
+
+    def _one_per_node(
+        self, first: Any, bundle: dict[str, float], undo: contextlib.ExitStack, seats: list[Seat]
+    ) -> list[Seat]:
+        """Ray gives new nodes to the first group's homeless seats. Each further node gets a group of its own."""
+        nodes = [node for node, cpus in self._capacities().items() if cpus and cpus >= bundle["CPU"]]
+        seats, taken = [seat for seat in seats if seat.group is first or seat.node in nodes], nodes_of(first).values()
+        for node in nodes:
+            if len(seats) < len(nodes) and node not in taken and all(seat.node != node for seat in seats):
+                group = _placement_group(undo, [bundle], bundle_label_selector=[{"ray.io/node-id": node}])
+                seats.append(Seat(group, 0, node))
+        return seats
 
     def _within(self, group: Any) -> Reservation:
         """A Tune trial runs in the first bundle of its group. Workers get the others, or else share that one."""
@@ -67,7 +74,7 @@ class Wish:
                 f"{workers} workers of {threads} threads need {workers * threads} CPU, but this trial's placement"
                 f" group has {sum(capacities):g} for them in {group.bundle_specs}; see tune.with_resources"
             )
-        return Reservation(group, bundles[:workers], threads, threads if any(others) else 0)
+        return Reservation(Seating(group, bundles[:workers], self.least), threads, threads if any(others) else 0)
 
     def _cpus_of(self, resources: Mapping[str, float]) -> float:
         """Those of a node or bundle, if that could hold a worker."""
@@ -76,7 +83,15 @@ class Wish:
 
     def _counts(self, capacities: list[float]) -> tuple[int, int]:
         """By default, a worker for each capacity, and the most threads that each of them can have."""
-        workers = self.workers or max(sum(map(bool, capacities)), 1)
+        workers = self.workers or max(sum(map(bool, capacities)), self.least)
         options = range(int(max(capacities, default=1)), 0, -1)
         fitting = (threads for threads in options if sum(cpus // threads for cpus in capacities) >= workers)
         return workers, self.threads or next(fitting, 1)
+
+
+def _placement_group(undo: contextlib.ExitStack, bundles: list[dict[str, float]], **options: Any) -> Any:
+    import ray
+
+    group = ray.util.placement_group(bundles, **options)
+    undo.callback(lambda: ray.is_initialized() and ray.util.remove_placement_group(group))
+    return group

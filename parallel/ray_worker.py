@@ -1,14 +1,17 @@
 """What runs in Ray's worker processes."""
 
 import functools
+import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from parallel.arrays import Array, Form, Packed, pack, unpack
+from parallel.lifeline import when_orphaned
 from parallel.neighbours import Door
 from parallel.pool import Pool
+from parallel.ray_calls import fetch, finished
 from parallel.ray_wire import Decoder, encode
 from parallel.worker import DRIVER, Address, Letter, Worker, attempt
 
@@ -37,9 +40,18 @@ class RayWorker(Worker):
         self._ahead: dict[int, Callable[[], list[Array]]] = {}  # arrays for a later call, by the one they came with
         self._arrived = threading.Condition()
         self._peers: list[Any] = []
+        self._receipts: dict[Any, int] = {}  # for this call's letters to other hosts, with their readers
 
-    def door(self) -> str:
-        return self._door.name
+    def door(self) -> tuple[str, int]:
+        when_orphaned(os.getppid(), lambda: os._exit(1))
+        return self._door.name, os.getpid()
+
+    def pulse(self) -> bool:
+        """It fails if a letter did not arrive, whose reader would wait for ever although both workers are alive."""
+        receipts = dict(self._receipts)
+        for receipt in finished(list(receipts)):
+            fetch(receipt, receipts[receipt])
+        return True
 
     def visit(self, doors: dict[int, str], peers: list[Any]) -> None:
         self._peers = peers
@@ -51,6 +63,10 @@ class RayWorker(Worker):
         if self.is_near(DRIVER):
             self.serve()
         threading.Event().wait()
+
+    def obey(self, verb: str, call: int, content: Callable[[], Any]) -> Any:
+        self._receipts = {}
+        return super().obey(verb, call, content)
 
     def request(self, verb: str, call: int, *chunks: bytes) -> Any:
         self._door.closed.wait()
@@ -75,7 +91,8 @@ class RayWorker(Worker):
         if self.is_near(peer):
             super().send(peer, tag, arrays)
         else:
-            self._peers[peer].deliver.remote((self.call, self.index, tag), *encode(arrays))
+            receipt = self._peers[peer].deliver.remote((self.call, self.index, tag), *encode(arrays))
+            self._receipts[receipt] = peer
 
     def _next_letter(self, peer: int) -> Letter:
         return super()._next_letter(peer) if self.is_near(peer) else self._letters.get()

@@ -25,7 +25,7 @@ class Threads(Engine):
     def run(self, tasks: Sequence[Task]) -> None:
         self.pool.run([functools.partial(task.function, self.pool, task.inputs, task.outputs) for task in tasks])
 
-    def host(self, factory: Callable[[Site], object]) -> Residents:
+    def host(self, factory: Callable[[Site], object], workers: int | None = None) -> Residents:
         """Threads share their memory, so together they host one object."""
         return _OnlyResident(self.pool, factory)
 

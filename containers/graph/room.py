@@ -3,7 +3,8 @@
 import mmap
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 import psutil
@@ -11,6 +12,8 @@ import psutil
 from containers.graph.stored import aligned_empty
 from containers.graph.values import Array, Spec
 from parallel import host_memory, process_memory
+
+Key = TypeVar("Key")
 
 INSTALMENT = 16 << 20  # bytes in transit at a time
 _WORTH_A_FILE = 1 << 20  # each keeps a descriptor open
@@ -37,3 +40,16 @@ def instalments_of(spec: Spec) -> list[range]:
         return []
     rows, step = spec.shape[0], max(INSTALMENT * spec.shape[0] // spec.nbytes, 1)
     return [range(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
+def in_instalments(sizes: Mapping[Key, int], limit: int = INSTALMENT) -> Iterator[list[Key]]:
+    keys: list[Key] = []
+    room = limit
+    for key, size in sizes.items():
+        if keys and size > room:
+            yield keys
+            keys, room = [], limit
+        keys.append(key)
+        room -= size
+    if keys:
+        yield keys

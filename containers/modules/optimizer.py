@@ -39,10 +39,18 @@ class StepCounts:
         self._parameters: tuple[Parameter, ...] = ()
         self._clock = np.zeros(FIRST_STEP)
 
+    def by_parameter(self) -> dict[Parameter, float]:
+        return self._earlier | dict(zip(self._parameters, self._clock[FIRST_STEP:].tolist(), strict=True))
+
+    def replaced(self, progress: Progress, counts: dict[Parameter, float]) -> "StepCounts":
+        twin = StepCounts()
+        twin.progress, twin._earlier = progress, self.by_parameter() | counts
+        return twin
+
     def next_clock(self, parameters: tuple[Parameter, ...]) -> Array:
         """The number of each parameter's next step, after room for the rate and the momentum."""
         if parameters is not self._parameters:
-            self._earlier = self._earlier | dict(zip(self._parameters, self._clock[FIRST_STEP:].tolist(), strict=True))
+            self._earlier = self.by_parameter()
             counts = [self._earlier.get(parameter, 0) for parameter in parameters]
             self._parameters, self._clock = parameters, np.array([0.0] * FIRST_STEP + counts)
         return self._clock + 1
@@ -135,6 +143,9 @@ class Optimizer(ABC):
         twin = copy.copy(self)
         twin.counts, twin._slots = StepCounts(), {}
         return twin
+
+    def has_slots(self, parameter: Parameter) -> bool:
+        return parameter in self._slots
 
     def slots(self, parameter: Parameter) -> list[Buffer | None]:
         kept, slots = self._slots.setdefault(parameter, {}), list[Buffer | None]([None] * len(self.slot_starts()))

@@ -46,10 +46,6 @@ class Resident:
     def fetch(self, parts: Sequence[tuple[Piece, Any]]) -> list[Array]:
         return [self._state[piece][index] for piece, index in parts]
 
-    def clear(self) -> None:
-        self._state.clear()
-        self._programs.clear()
-
     def install(self, number: int, part: Graph | Shipped, forgotten: Sequence[int]) -> int:
         """Returns the bytes that the program holds."""
         for old in forgotten:

@@ -1,19 +1,54 @@
-"""Ready-made callbacks for `fit`.
+"""The callbacks of `fit`, and ready-made ones.
 
 A callback is any object with some of `on_fit_begin(trainer)`, `on_step_end(trainer, logs)`,
-`on_epoch_end(trainer, logs)` and `on_fit_end(trainer, failed)`.
+`on_epoch_end(trainer, logs)` and `on_fit_end(trainer, failed)`. One with `state_dict()` and
+`load_state_dict(state)` is kept in checkpoints.
 """
 
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from containers.formats.extras import import_extra
 from containers.modules.settings import real, whole
 
 _ENDINGS = {"min": ("loss", "mae", "error"), "max": ("accuracy", "auc")}
+_EVENTS = "on_fit_begin", "on_step_end", "on_epoch_end", "on_fit_end"
+
+
+class Audience:
+    """The callbacks of one call."""
+
+    def __init__(self, given: Any, trainer: Any) -> None:
+        self._callbacks, self._trainer = list(given) if isinstance(given, Iterable) else [given], trainer
+        counts, self._stateful = Counter[str](), dict[str, Any]()
+        for callback in self._callbacks:
+            if isinstance(callback, type) or not any(hasattr(callback, event) for event in _EVENTS):
+                raise TypeError(f"a callback is an object with one of {', '.join(_EVENTS)}, but got {callback!r}")
+            counts[kind := type(callback).__name__] += 1
+            if hasattr(callback, "state_dict") != hasattr(callback, "load_state_dict"):
+                raise TypeError(f"{kind} must have both state_dict and load_state_dict, or neither")
+            if hasattr(callback, "state_dict"):
+                self._stateful[f"{kind} {counts[kind]}"] = callback
+
+    def listens_to(self, event: str) -> bool:
+        return any(hasattr(callback, event) for callback in self._callbacks)
+
+    def notify(self, event: str, *logs: Mapping[str, float], **facts: bool) -> None:
+        for callback in self._callbacks:
+            if hasattr(callback, event):
+                getattr(callback, event)(self._trainer, *map(dict, logs), **facts)
+
+    def capture(self) -> dict[str, Any]:
+        return {name: callback.state_dict() for name, callback in self._stateful.items()}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        for name, callback in self._stateful.items():
+            if name in saved:
+                callback.load_state_dict(saved[name])
 
 
 class EarlyStopping:
@@ -53,6 +88,14 @@ class EarlyStopping:
 
     def on_fit_begin(self, trainer: Any) -> None:
         self._start_afresh()
+
+    def state_dict(self) -> dict[str, Any]:
+        epochs = {"best_epoch": self.best_epoch, "stopped_epoch": self.stopped_epoch, "waited": self._waited}
+        return {"best": self.best, "best_state": self._best_state, **epochs}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.best, self.best_epoch, self.stopped_epoch = state["best"], state["best_epoch"], state["stopped_epoch"]
+        self._best_state, self._waited = state["best_state"], state["waited"]
 
     def on_epoch_end(self, trainer: Any, logs: Mapping[str, float]) -> None:
         if self.monitor not in logs:

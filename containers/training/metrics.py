@@ -132,6 +132,14 @@ class AUC:
         self._negatives.extend(other._negatives.view())
         self._positives.extend(other._positives.view())
 
+    def state_dict(self) -> dict[str, NDArray[Any]]:
+        return {"negatives": self._negatives.view().copy(), "positives": self._positives.view().copy()}
+
+    def load_state_dict(self, state: dict[str, NDArray[Any]]) -> None:
+        self._negatives, self._positives = _Scores(), _Scores()
+        self._negatives.extend(state["negatives"])
+        self._positives.extend(state["positives"])
+
     def result(self) -> float:
         negatives, positives = self._negatives.view(), self._positives.view()
         negatives.sort()

@@ -1,17 +1,13 @@
 """Keeping the state on the workers in step with the model's own arrays."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from containers.graph.pieces import Piece
-from containers.graph.room import INSTALMENT, blanks, instalments_of
+from containers.graph.room import INSTALMENT, blanks, in_instalments, instalments_of
 from containers.graph.stored import Stored
 from containers.graph.values import Array
 from containers.planning.hardware import Call
-from parallel import DeferredInterrupt
-
-Key = TypeVar("Key")
 
 
 class Mirror:
@@ -22,7 +18,7 @@ class Mirror:
         self._resident: dict[Piece, Stored] = {}  # what the workers have
         self._unsent: dict[Piece, Stored] = {}  # what is newer at home
         self._pieces: dict[Stored, list[Piece]] = {}
-        self._is_stale = False
+        self.is_stale = False
 
     def include(self, stored: Stored, pieces: Sequence[Piece]) -> None:
         if stored not in self._pieces:
@@ -33,23 +29,22 @@ class Mirror:
         self._unsent.update(dict.fromkeys(self._pieces.get(stored, ()), stored))
 
     def changed_on_workers(self) -> None:
-        self._is_stale = self._is_remote
+        self.is_stale = True
+
+    def lost_on_workers(self) -> None:
+        self._unsent |= self._resident
 
     def send(self) -> None:
-        for pieces in _in_instalments(
-            {piece: piece.spec(stored.spec).nbytes for piece, stored in self._unsent.items()}
-        ):
+        for pieces in in_instalments({piece: piece.spec(stored.spec).nbytes for piece, stored in self._unsent.items()}):
             self._call("load", [({piece: self._source(piece) for piece in own},) for own in self._by_site(pieces)])
             self._resident |= {piece: self._unsent.pop(piece) for piece in pieces}
 
-    def fetch(self) -> bool:
-        """Bring the latest numbers home, all or none, and return whether there were any."""
-        if not self._is_stale:
-            return False
+    def fetch(self) -> None:
+        """Bring the latest numbers home, all or none."""
         distinct = {piece._replace(site=0): piece for piece in self._resident if piece not in self._unsent}.values()
         wanted = list({self._resident[piece] for piece in distinct})
         arrived = dict(zip(wanted, blanks([stored.spec for stored in wanted]), strict=True))
-        for parts in _in_instalments(dict(part for piece in distinct for part in self._parts_of(piece))):
+        for parts in in_instalments(dict(part for piece in distinct for part in self._parts_of(piece))):
             asked = [
                 [(piece, slice(rows.start, rows.stop) if rows else ...) for piece, rows in parts if piece.site == site]
                 for site in range(self._sites)
@@ -57,11 +52,9 @@ class Mirror:
             for own, arrays in zip(asked, self._call("fetch", [(own,) for own in asked]), strict=True):
                 for (piece, index), array in zip(own, arrays, strict=True):
                     piece.of(arrived[self._resident[piece]])[index] = array
-        with DeferredInterrupt():
-            while arrived:
-                Stored.adopt(*arrived.popitem())
-            self._is_stale = False
-        return True
+        while arrived:
+            Stored.adopt(*arrived.popitem())
+        self.is_stale = False
 
     def _parts_of(self, piece: Piece) -> list[tuple[tuple[Piece, range | None], int]]:
         """All of it, or runs of its rows that fit an instalment, with their bytes."""
@@ -83,16 +76,3 @@ class Mirror:
         for piece in pieces:
             groups[piece.site].append(piece)
         return groups
-
-
-def _in_instalments(sizes: Mapping[Key, int]) -> Iterator[list[Key]]:
-    keys: list[Key] = []
-    room = INSTALMENT
-    for key, size in sizes.items():
-        if keys and size > room:
-            yield keys
-            keys, room = [], INSTALMENT
-        keys.append(key)
-        room -= size
-    if keys:
-        yield keys

@@ -12,6 +12,7 @@ from containers.graph.values import Value
 from containers.modules.loss import Loss, Term
 from containers.modules.settings import real
 from containers.modules.tracing import Tracer
+from containers.training.checkpoints.plain import take_apart
 from containers.training.metrics import Metric
 
 Path = tuple[Any, ...]  # the keys that lead to a part of the outputs
@@ -140,6 +141,17 @@ class Tally:
                 output = head.loss.prediction(_part(outcome.output, head.path, "the output"))
                 metric.update(output, y if self._objective.is_single else targets[number])
 
+    def capture(self) -> dict[str, Any]:
+        metrics = {name: _state_of(metric) for name, (_, metric) in self._metrics.items() if any(self._totals)}
+        return {"sums": list(self._sums), "totals": list(self._totals), "metrics": metrics}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        if len(saved["sums"]) == len(self._sums):
+            self._sums, self._totals = saved["sums"], saved["totals"]
+        for name, (_, metric) in self._metrics.items():
+            if (state := saved["metrics"].get(name)) is not None:
+                metric.load_state_dict(state) if hasattr(metric, "load_state_dict") else vars(metric).update(state)
+
     def losses(self) -> dict[str, float]:
         return self._objective.logs([own / (total or 1) for own, total in zip(self._sums, self._totals, strict=True)])
 
@@ -153,3 +165,14 @@ class Tally:
             if np.ndim(result):
                 raise TypeError(f"the metric '{name}' must give one number, but gave shape {np.shape(result)}")
         return self.losses() | {name: float(result) for name, result in results.items()}
+
+
+def _state_of(metric: Any) -> Any:
+    """Its `state_dict`, or else its attributes. If those are not plain data it has none, and starts afresh."""
+    if hasattr(metric, "state_dict"):
+        return metric.state_dict()
+    try:
+        take_apart(state := {name: value for name, value in vars(metric).items() if not callable(value)}, [])
+    except TypeError:
+        return None
+    return state

@@ -1,5 +1,6 @@
 """A blueprint's programs on the workers, as the driver knows them."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,23 +9,32 @@ from containers.graph.values import Array
 from containers.ops.custom import user_layers
 from containers.training.objective import Outcome
 from containers.training.steps import Blueprint
-from parallel import Arguments, fingerprint
+from parallel import Arguments, Shipped, fingerprint
 
 Share = tuple[int, slice | None]  # one of the inputs, and which of its rows
 
+_numbers = itertools.count()
+
 
 class Programs:
-    def __init__(self, number: int, nbytes: int, blueprint: Blueprint, parts: Sequence[Graph], is_remote: bool) -> None:
-        graph, feeds, self.number, self.nbytes = blueprint.graph, blueprint.feeds, number, nbytes
+    def __init__(self, blueprint: Blueprint, parts: Sequence[Graph], is_remote: bool) -> None:
+        graph, feeds, self.number = blueprint.graph, blueprint.feeds, next(_numbers)
+        self.parts = [Shipped(part, "the model") if is_remote else part for part in parts]
+        self.nbytes, self.is_forgotten = 0, False  # the bytes that a worker holds for it, once it is installed
         self.structure, self.trained, self.sparse = blueprint.structure, blueprint.trained, blueprint.sparse
         self.changes_state = any(node.op.mutates for node in graph.nodes)
-        shares: dict[Any, Share] = {x: (n, None) for n, x in enumerate(x for x in graph.inputs if x not in feeds)}
+        inputs = [x for x in graph.inputs if x not in feeds]
+        self.input_specs, self.input_bytes = [x.spec for x in inputs], sum(x.nbytes for x in inputs)
+        shares: dict[Any, Share] = {x: (n, None) for n, x in enumerate(inputs)}
         shares |= {x: (shares[whole][0], rows) for x, (whole, rows) in feeds.items()}
         self._shares = [[shares[x] for x in part.inputs] if part.nodes or part.outputs else None for part in parts]
         places = {value: (site, index) for site, part in enumerate(parts) for index, value in enumerate(part.outputs)}
         self._outputs = [places[value] for value in graph.outputs]
         self._layers = user_layers(graph) if is_remote else []
         self._fingerprint = fingerprint(self._layers) if self._layers else b""
+
+    def forget(self) -> None:
+        self.is_forgotten = True
 
     @property
     def is_outdated(self) -> bool:

@@ -35,6 +35,16 @@ class FitProgress:
             yield self
             self._seconds, self._previous_rows = perf_counter() - self._began, self._rows
 
+    def skip(self, rows: int) -> None:
+        """Leave out a batch that an earlier run has trained on."""
+        self._all_rows = self._all_rows and self._all_rows - rows
+        self._all_batches = self._all_batches and self._all_batches - 1
+
+    def note(self, text: str) -> None:
+        if self._visible:
+            stream = sys.stdout if self._in_notebook else sys.stderr  # a notebook paints standard error as a warning
+            stream.write(f"{text}\n")
+
     def advance(self, rows: int, loss: float) -> None:
         """Count one step."""
         self._rows += rows
@@ -46,11 +56,7 @@ class FitProgress:
         """Write the line of the epoch that has just ended."""
         if self._visible:
             figures = "  ".join(f"{name} {value:.4f}" for name, value in logs.items())
-            self._write_line(f"{figures}  {_speed(self._rows, self._seconds)}")
-
-    def _write_line(self, figures: str) -> None:
-        stream = sys.stdout if self._in_notebook else sys.stderr  # a notebook paints standard error as a warning
-        stream.write(f"{self._title}  {figures}\n")
+            self.note(f"{self._title}  {figures}  {_speed(self._rows, self._seconds)}")
 
     def _draw(self, loss: float) -> None:
         now = perf_counter()
@@ -67,7 +73,7 @@ class FitProgress:
                 self._draw_bar = self._until_epoch_ends.enter_context(_bar(self._title, self._in_notebook))
             self._draw_bar(share, figures)
         else:
-            self._write_line(figures)
+            self.note(f"{self._title}  {figures}")
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from containers.graph.values import FLOAT64, Array, Spec, Value
 from containers.modules.loss import Term, row_total
 from containers.modules.module import Module
 from containers.modules.optimizer import Optimizer
+from containers.modules.randomness import constant_fill
 from containers.modules.tracing import Signature, Tracer
 from containers.ops.aliasing import Join, reshaped
 from containers.ops.broadcast import Sum
@@ -79,6 +80,9 @@ class Recipe:
     clip_grad_norm: float | None
     sync_batch_norm: bool
     accumulators: dict[Parameter, Buffer] = field(default_factory=dict)
+
+    def accumulator(self, parameter: Parameter) -> Buffer:
+        return self.accumulators.setdefault(parameter, Buffer.planned(parameter.spec, constant_fill(0)))
 
     def request(
         self, purpose: Purpose, gives_output: bool, batch: Batch, pending: Pending | None = None
@@ -229,10 +233,10 @@ def _add_updates(recipe: Recipe, request: Request, updater: Updater, count: Valu
     if request.purpose is Purpose.ACCUMULATE:
         if recipe.clip_grad_norm is not None:
             updater.clip_factors(recipe.clip_grad_norm)  # for its check, since a NaN that was kept would stay for good
-        blueprint.sparse = updater.set_aside(recipe.accumulators, count)
+        blueprint.sparse = updater.set_aside(recipe.accumulator, count)
         return
     if request.pending is not None:
-        updater.take_up(recipe.accumulators, count, request.pending)
+        updater.take_up(recipe.accumulator, count, request.pending)
     scales = {} if recipe.clip_grad_norm is None else updater.clip_factors(recipe.clip_grad_norm)
     for optimizer, group in zip(recipe.optimizers, groups, strict=True):
         blueprint.trained.append(tuple(parameter for parameter in updater.parameters if parameter in group))

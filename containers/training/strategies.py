@@ -7,7 +7,7 @@ from containers.modules.inspection import trace
 from containers.modules.settings import whole
 from containers.modules.symbols import Input
 from containers.passes.place import EVERYWHERE, Placement
-from containers.planning.draft import SPLIT
+from containers.planning.draft import SPLIT, Plan
 from containers.planning.explanation import Explanation
 from containers.planning.hardware import Call, Cluster, Machine, measure
 from containers.planning.profile import Profile, Sketch, profile_of
@@ -28,7 +28,11 @@ class Strategy:
             if whole(f"the worker of '{path}'", worker, 0) >= engine.workers:
                 raise ValueError(f"placement puts '{path}' on worker {worker}, but there are {engine.workers} workers")
         self._name, self._engine, self._recipe = name, engine, recipe
-        self._pins = dict(pins) if engine.is_remote else dict.fromkeys(pins, 0)  # threads share one site
+        self._given_pins = dict(pins)
+
+    def start_over(self, sites: int) -> None:
+        """Pins to workers that there no longer are wrap around. Threads share one site."""
+        self._sites, self._pins = sites, {path: worker % sites for path, worker in self._given_pins.items()}
         self.placement: Placement | None = None
         self._machines: list[Machine] = []
 
@@ -54,28 +58,35 @@ class Strategy:
             )
 
     def _planner(self, call: Call, profile: Profile) -> Planner:
-        self._machines = self._machines or measure(call, self._engine.workers if self._engine.is_remote else 1)
+        self._machines = self._machines or measure(call, self._sites)
         return Planner(profile, self._machines, self._pins, self._recipe.sync_batch_norm, self._engine.is_remote)
 
-    def explain(
-        self, call: Call, cluster: Cluster | None = None, request: Request | None = None, rows: int | None = None
-    ) -> Explanation:
-        if self.placement is None and request is None:
-            raise RuntimeError("the placement is known from the first batch on; take a step, or pass batch=(x, y)")
-        is_actual, request = cluster is None and request is None and rows is None, request or self._request
+    def explain(self, call: Call) -> Explanation:
+        """Of the placement that is in use."""
+        request = self._first_request()
+        plan = (planner := self._planner(call, self._profile())).best(self._name)
+        plan.placement = self.placement or plan.placement
+        return self._explanation(repr(self._engine), planner, plan, request)
+
+    def what_if(self, call: Call, cluster: Cluster | None, request: Request | None, rows: int | None) -> Explanation:
+        """Of the best placement for another cluster, another batch, or another number of rows."""
+        if not isinstance(cluster, Cluster | None):
+            raise TypeError(f"expected a Cluster, such as Cluster(nodes=8, gbits=10), but got {cluster!r}")
+        request = request or self._first_request()
         request = request if rows is None else request.with_rows(rows)
-        pins = {} if cluster else self._pins
-        profile = self._profile() if is_actual else profile_of(trace_step(self._recipe, request).sketch, pins)
+        profile = profile_of(trace_step(self._recipe, request).sketch, {} if cluster else self._pins)
         if cluster is None:
             planner = self._planner(call, profile)
-        elif isinstance(cluster, Cluster):
-            planner = Planner(profile, cluster.machines(), pins, self._recipe.sync_batch_norm)
-        else:
-            raise TypeError(f"expected a Cluster, such as Cluster(nodes=8, gbits=10), but got {cluster!r}")
-        plan = planner.best("auto" if cluster else self._name)
-        if is_actual and self.placement:
-            plan.placement = self.placement
+            return self._explanation(repr(self._engine), planner, planner.best(self._name), request)
+        planner = Planner(profile, cluster.machines(), {}, self._recipe.sync_batch_norm)
+        return self._explanation(f"The best plan for {cluster}", planner, planner.best("auto"), request)
+
+    def _first_request(self) -> Request:
+        if self.placement is None:
+            raise RuntimeError("the placement is known from the first batch on; take a step, or pass batch=(x, y)")
+        return self._request
+
+    def _explanation(self, title: str, planner: Planner, plan: Plan, request: Request) -> Explanation:
         spec = request.x.structure.build(Input(*own) for own in request.x.specs)
-        title = f"The best plan for {cluster}" if cluster else repr(self._engine)
         names = {parameter.key: name for name, parameter in self._recipe.model.named_parameters()}
         return Explanation.of(title, planner, plan, names, lambda: trace(self._recipe.model, spec))

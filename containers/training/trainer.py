@@ -1,8 +1,9 @@
 """The Trainer."""
 
-import itertools
+import contextlib
+import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -18,17 +19,22 @@ from containers.modules.settings import real, whole
 from containers.planning.explanation import Explanation
 from containers.planning.hardware import Cluster
 from containers.reports.timings import Timings
+from containers.training.callbacks import Audience
+from containers.training.checkpoints import by_hand
+from containers.training.checkpoints.places import Place
+from containers.training.checkpoints.run import Checkpoints, Record, Run
+from containers.training.checkpoints.state import TrainingState
 from containers.training.data import Batch, Source, checked_weights, feed, is_batched, source_of
 from containers.training.deployment import Deployment
+from containers.training.fitting import Fit, Routine
 from containers.training.history import History
 from containers.training.objective import Metrics, Objective, Outcome, Tally
 from containers.training.progress import FitProgress
 from containers.training.steps import Purpose, Recipe, trace_step
 from containers.training.strategies import Strategy
-from parallel import Engine, engine_or_default
+from parallel import Engine, OrderlyInterrupt, engine_or_default
 
 _TRAINING_BATCH, _INFERENCE_BATCH = 32, 256
-_EVENTS = "on_fit_begin", "on_step_end", "on_epoch_end", "on_fit_end"
 
 
 class Trainer:
@@ -36,7 +42,8 @@ class Trainer:
 
     `strategy="branch"` spreads the children of each outermost fan-out over the workers, `"data"` splits each batch
     among them, and `"mixed"` does both. `placement` pins module paths to workers. `seed` sets dropout and shuffling.
-    Until the Trainer is closed, reading or calling the model sees the latest weights.
+    Until the Trainer is closed, reading or calling the model sees the latest weights. A lost worker is recovered
+    from, up to `max_restarts` times with no progress in between.
     """
 
     def __init__(
@@ -54,6 +61,7 @@ class Trainer:
         clip_grad_norm: float | None = None,
         accumulate: int = 1,
         sync_batch_norm: bool = True,
+        max_restarts: int = 3,
         wire_dtype: str | None = None,
     ) -> None:
         self.engine, self.model, self.loss, self.optimizer = engine_or_default(engine), model, loss, optimizer
@@ -67,19 +75,33 @@ class Trainer:
             raise ValueError("clip_grad_norm must be above 0, or None")
         self._objective, self.metrics = Objective(loss, loss_weights), metrics
         self._objective.watch(metrics)
-        self.seed, self.accumulate, self.epochs = whole("seed", seed, 0), whole("accumulate", accumulate), 0
+        seed, self.accumulate = whole("seed", seed, 0), whole("accumulate", accumulate)
         self._recipe = recipe = Recipe(model, self._objective, self.optimizers, clip_grad_norm, sync_batch_norm)
         recipe.groups()
         if wire_dtype not in (None, "bfloat16"):
             raise ValueError(f"wire_dtype must be 'bfloat16' or None, not {wire_dtype!r}")
         placer = Strategy(strategy, placement or {}, self.engine, recipe)
-        self._deployment, self._is_stopping = Deployment(recipe, self.engine, placer, wire_dtype is not None), False
+        restarts = whole("max_restarts", max_restarts, 0)
+        self._deployment = Deployment(recipe, self.engine, placer, wire_dtype is not None, restarts)
+        self._state, self._runs = TrainingState(recipe, self._deployment, seed), dict[str, Run]()
+        self._fit: Fit | None = None
+        self._unfinished_epoch: Record | None = None  # of a checkpoint that was loaded
+        self._signals = contextlib.ExitStack()
         weakref.finalize(self, self._deployment.abandon).atexit = False
 
     @property
     def steps(self) -> int:
         """How many batches it has trained on."""
         return self._deployment.steps
+
+    @property
+    def epochs(self) -> int:
+        """How many epochs `fit` has finished."""
+        return self._state.epochs
+
+    @property
+    def seed(self) -> int:
+        return self._state.seed
 
     @property
     def is_open(self) -> bool:
@@ -104,73 +126,57 @@ class Trainer:
         shuffle: bool = True,
         transform: Callable[..., Any] | None = None,
         callbacks: Iterable[Any] = (),
+        checkpoint_dir: str | os.PathLike[str] | Checkpoints | None = None,
         progress: bool = True,
     ) -> History:
         """Train for more epochs, and return each one's losses and metrics, those of `validation` under "val_".
 
-        `data` is `(x, y)` or `(x, y, weights)`, an iterable of such batches, `Columns`, or a Ray Dataset.
+        `data` is `(x, y)` or `(x, y, weights)`, an iterable of such batches, `Columns`, or a Ray Dataset. With
+        `checkpoint_dir`, a path or a URI, running the same program again resumes where it stopped.
         """
         source, held_out = source_of(data, "data", batch_size, _TRAINING_BATCH, self.engine), None
         if validation is not None:
             size = None if is_batched(validation) else batch_size
             held_out = source_of(validation, "validation", size, _INFERENCE_BATCH, self.engine)
-        callbacks, last = _checked_callbacks(callbacks), self.epochs + whole("epochs", epochs, 0)
+        audience, epochs = Audience(callbacks, self), whole("epochs", epochs, 0)
         if epochs > 1 and any(own and own.is_one_shot for own in (source, held_out)):
             raise ValueError(f"a generator can be read only once, not for {epochs} epochs; pass a list or a DataLoader")
-        self._rehearse(Purpose.STEP, source if transform is None else None)
-        self._rehearse(Purpose.EVALUATE, held_out)
-        for optimizer in self.optimizers:
-            optimizer.expect_epochs(-(-(source.batches or 0) // self.accumulate))
+        routine = Routine(
+            data,
+            source,
+            lambda: feed(source, seed=self.seed, epoch=self.epochs, shuffle=shuffle, transform=transform),
+            lambda: self._rehearse(source, transform is None, held_out),
+            self._step,
+            lambda: Tally(self._objective, self.metrics),
+            lambda: self._evaluate(held_out) if held_out else {},
+        )
+        with OrderlyInterrupt(), self._run_in(checkpoint_dir) as run:
+            self._fit = fit = Fit(self._state, routine, audience, epochs, run, FitProgress(progress))
+            try:
+                unfinished, self._unfinished_epoch = self._unfinished_epoch, None
+                return fit.run(unfinished)
+            finally:
+                self._fit = None
 
-        history, shown, self._is_stopping, has_failed = History(), FitProgress(progress), False, True
-        history.first_epoch = self.epochs + 1
-        _notify(callbacks, "on_fit_begin", self)
-        try:
-            while self.epochs < last and not self._is_stopping:
-                with (
-                    shown.epoch(f"epoch {self.epochs + 1}/{last}", source.rows, source.batches),
-                    feed(source, seed=self.seed, epoch=self.epochs, shuffle=shuffle, transform=transform) as batches,
-                ):
-                    logs = self._train(batches, shown, [own for own in callbacks if hasattr(own, "on_step_end")])
-                if held_out:
-                    logs |= {f"val_{name}": value for name, value in self._evaluate(held_out).items()}
-                history.add(logs)
-                shown.summarize(logs)
-                _notify(callbacks, "on_epoch_end", self, logs)
-            has_failed = False
-        finally:
-            _notify(callbacks, "on_fit_end", self, failed=has_failed)
-        return history
+    def _run_in(self, folder: Any) -> contextlib.AbstractContextManager[Run | None]:
+        self._deployment.require_open()
+        if folder is None:
+            return contextlib.nullcontext()
+        habits = folder if isinstance(folder, Checkpoints) else Checkpoints(folder)
+        place = Place.named(habits.folder)
+        return self._runs.setdefault(str(place), Run(place, self._state)).during_call(habits)
 
     def stop(self) -> None:
         """Have `fit` end its epoch after this step, and return. It is for callbacks."""
-        self._is_stopping = True
+        if self._fit:
+            self._fit.is_stopping = True
 
-    def _rehearse(self, purpose: Purpose, source: Source | None) -> None:
-        for batch in source.samples() if source else ():
-            self._deployment.rehearse(purpose, bool(self.metrics), batch)
-
-    def _train(self, batches: Iterator[Batch], shown: FitProgress, callbacks: list[Any]) -> dict[str, float]:
-        """One epoch. Its last batch ends any accumulation, so that none is left untrained."""
-        tally = Tally(self._objective, self.metrics)
-        looks_ahead = self.accumulate > 1 or self.engine.is_remote
-        for batch, coming in (
-            itertools.pairwise(itertools.chain(batches, [None]))
-            if looks_ahead
-            else zip(batches, itertools.repeat(None))
-        ):
-            assert batch
-            tally.add(outcome := self._step(batch, tally.needs_outputs, coming is None, coming), batch.y)
-            shown.advance(batch.rows, tally.loss)
-            if callbacks:
-                _notify(callbacks, "on_step_end", self, self._objective.logs(outcome.losses))
-            if self._is_stopping:
-                break
-        self.epochs += 1
+    def _rehearse(self, source: Source, has_samples: bool, held_out: Source | None) -> None:
+        for purpose, own in (Purpose.STEP, source if has_samples else None), (Purpose.EVALUATE, held_out):
+            for batch in own.samples() if own else ():
+                self._deployment.rehearse(purpose, bool(self.metrics), batch)
         for optimizer in self.optimizers:
-            optimizer.end_epoch()
-        self._deployment.refresh()  # so that a lost worker costs at most one epoch
-        return tally.results()
+            optimizer.expect_epochs(-(-(source.batches or 0) // self.accumulate))
 
     def evaluate(self, data: Any, *, batch_size: int | None = None) -> dict[str, float]:
         """The losses and metrics over all of `data`, in inference mode."""
@@ -224,26 +230,23 @@ class Trainer:
         """Where the workers have spent their time, by module and by type. `reset` starts the count again."""
         return self._deployment.timings(reset)
 
+    def save_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        """Write all that training needs to go on into a folder, given as a path or a URI, in place of the last such."""
+        by_hand.save(Place.named(path), self._state, self._fit.record() if self._fit else self._unfinished_epoch)
+
+    def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
+        """Go on from the newest checkpoint in a folder, or from a numbered one. If it cannot, nothing changes."""
+        call = by_hand.load(Place.named(path), self._state)
+        self._unfinished_epoch = call if call and call["rows"] else None
+
     def close(self) -> None:
         """Bring the weights and optimizer state home, and let go of the model. The engine stays open."""
         self._deployment.close()
 
     def __enter__(self) -> Self:
+        self._signals.enter_context(OrderlyInterrupt())
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-def _checked_callbacks(given: Any) -> list[Any]:
-    callbacks = list(given) if isinstance(given, Iterable) else [given]
-    for callback in callbacks:
-        if isinstance(callback, type) or not any(hasattr(callback, event) for event in _EVENTS):
-            raise TypeError(f"a callback is an object with one of {', '.join(_EVENTS)}, but got {callback!r}")
-    return callbacks
-
-
-def _notify(callbacks: list[Any], event: str, trainer: Trainer, *logs: dict[str, float], **facts: bool) -> None:
-    for callback in callbacks:
-        if hasattr(callback, event):
-            getattr(callback, event)(trainer, *map(dict, logs), **facts)
+        with self._signals:
+            self.close()

@@ -6,26 +6,26 @@ for it, updates it, and hands the result to every worker that has a copy.
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from containers.graph.graph import Graph, Origin, Rows
 from containers.graph.pieces import Piece
 from containers.graph.stored import Buffer, Parameter, Stored
 from containers.graph.values import INT64, Spec, Value
 from containers.modules.optimizer import Optimizer
-from containers.modules.randomness import constant_fill
 from containers.ops.aliasing import Changed, Join, reshaped
 from containers.ops.broadcast import Sum, expanded, filled_like
 from containers.ops.copy import Assign, cast
 from containers.ops.elementwise import Blend, ClipFactor, Portion, summed
 from containers.ops.losses import RequireFinite
+from containers.ops.rows import Reached
 from containers.ops.slices import narrowed
 from containers.ops.updates import Squares
 from containers.passes.differentiate import as_dense
 from containers.passes.place import Placement
 from containers.passes.shard import Sharding
 
-Pending = tuple[tuple[Piece, Spec], ...]  # the rows of sparse gradient that earlier steps left for each piece
+Pending = tuple[tuple[int, Spec], ...]  # the rows of sparse gradient that earlier steps left, by their table's key
 
 
 class Updater:
@@ -64,7 +64,7 @@ class Updater:
 
     # ---- accumulation: a running mean, in which each batch counts as it would in one large batch ----
 
-    def set_aside(self, accumulators: dict[Parameter, Buffer], count: Value) -> list[Piece]:
+    def set_aside(self, accumulator: Callable[[Parameter], Buffer], count: Value) -> list[Piece]:
         """Keep the dense gradients. Sparse ones become outputs; returns whose those are."""
         shares, sparse = self._shares(count), []
         for (parameter, owner), gradient in self._gradients.items():
@@ -72,27 +72,28 @@ class Updater:
                 sparse.append(owner)
                 self._graph.outputs += gradient
             else:
-                kept = self._accumulator(accumulators, parameter, owner)
+                kept = self._beside(parameter, owner, accumulator(parameter))
                 self._graph.apply(
                     Assign(), kept, _blend(self._graph.at(owner.site), kept, gradient, shares[owner.site]), None
                 )
         return sparse
 
-    def take_up(self, accumulators: dict[Parameter, Buffer], count: Value, pending: Pending) -> None:
+    def take_up(self, accumulator: Callable[[Parameter], Buffer], count: Value, pending: Pending) -> None:
         """Make the gradients those of all batches since the last update. The sparse ones of those are inputs."""
         graph, shares, earlier = self._graph, self._shares(count), {}
-        for piece, spec in pending:
-            earlier[piece] = Rows(graph.input(Spec(spec.shape[:1], INT64)), graph.input(spec))
+        for key, spec in pending:
+            earlier[key] = Rows(graph.input(Spec(spec.shape[:1], INT64)), graph.input(spec))
         for (parameter, owner), gradient in self._gradients.items():
             share = shares[graph.at(owner.site).site]
             if isinstance(gradient, Value):
-                kept = self._accumulator(accumulators, parameter, owner)
+                kept = self._beside(parameter, owner, accumulator(parameter))
                 self._gradients[parameter, owner] = _blend(graph, kept, gradient, share)
                 graph.apply(Assign(), kept, filled_like(graph, kept, 0), None)
                 continue
             parts = [Rows(gradient.ids, _blend(graph, filled_like(graph, gradient.values, 0), gradient.values, share))]
-            if old := earlier.get(owner):
-                parts.append(Rows(old.ids, _blend(graph, old.values, filled_like(graph, old.values, 0), share)))
+            if old := earlier.get(owner.key):
+                ids = graph.add(Reached(owner.span.start, len(owner.span), None), old.ids) if owner.span else old.ids
+                parts.append(Rows(ids, _blend(graph, old.values, filled_like(graph, old.values, 0), share)))
             self._gradients[parameter, owner] = Rows(*(graph.add(Join(0), *own) for own in zip(*parts, strict=True)))
 
     def _shares(self, count: Value) -> dict[int, Value]:
@@ -100,10 +101,6 @@ class Updater:
         self._graph.origin, before = Origin("accumulation", stage="update"), self._graph.input(count.spec)
         counts = {site: self._sharding.whole(count, site) for site in self._placement.workers}
         return {site: self._graph.at(site).add(Portion(), own, before) for site, own in counts.items()}
-
-    def _accumulator(self, accumulators: dict[Parameter, Buffer], parameter: Parameter, owner: Piece) -> Value:
-        buffer = accumulators.setdefault(parameter, Buffer.planned(parameter.spec, constant_fill(0)))
-        return self._beside(parameter, owner, buffer)
 
     # ---- the update ----
 

@@ -138,9 +138,9 @@ def test_a_worker_that_dies_in_a_task_is_named(remote):
 
 
 @pytest.mark.parametrize("victim", [0, 1])
-def test_a_lost_resident_leaves_the_last_snapshot(remote, victim):
+def test_without_restarts_a_lost_resident_leaves_the_last_snapshot(remote, victim):
     model, target = Concat(Linear(2, 2), Linear(2, 2)), np.zeros((2, 4))
-    with Trainer(model, MSELoss(), SGD(lr=0.1), engine=remote, strategy="branch") as trainer:
+    with Trainer(model, MSELoss(), SGD(lr=0.1), engine=remote, strategy="branch", max_restarts=0) as trainer:
         trainer.step(X, target)
         snapshot = model.state_dict()
         trainer.step(X, target)

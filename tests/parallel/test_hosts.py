@@ -95,7 +95,7 @@ SCRIPT = """
             start = sent()
             found[str(dtype)] = losses(engine, "float32", strategy="data", wire_dtype=dtype), sent() - start
 
-        with trainer_of(engine, strategy="branch") as trainer:
+        with trainer_of(engine, strategy="branch", max_restarts=0) as trainer:
             trainer.step(x, y)
             hosts()[2].kill()
             try:

@@ -73,7 +73,7 @@ def test_a_model_that_fits_nowhere_is_refused_before_it_is_filled(engine):
 def test_a_worker_that_is_lost_while_the_weights_come_home_leaves_the_last_whole_ones(monkeypatch):
     model, x = nn.Concat(nn.Linear(2000, 2000), nn.Linear(2000, 2000)), np.ones((1, 2000))
     with Processes(2) as engine:
-        trainer = nn.Trainer(model, nn.MSELoss(), nn.SGD(), engine=engine, strategy="branch")
+        trainer = nn.Trainer(model, nn.MSELoss(), nn.SGD(), engine=engine, strategy="branch", max_restarts=0)
         with unchanged(model):
             trainer.step(x, np.ones((1, 4000)))
             pid, call = trainer.explain().workers[1].pid, CrewResidents.call
