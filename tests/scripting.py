@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).parents[1]
 
@@ -25,6 +26,14 @@ def run_script(folder, source, prefix=(), **environment):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def mounting():
+    """The prefix for a script that mounts file systems of its own. The test is skipped where it could not."""
+    prefix = ["unshare", "--mount", *["--map-root-user"] * bool(os.getuid())]
+    if subprocess.run([*prefix, "mount", "-t", "tmpfs", "none", "/dev/shm"], capture_output=True).returncode:
+        pytest.skip("nothing can be mounted here")
+    return prefix
 
 
 def survivors(processes, seconds=10):

@@ -1,4 +1,4 @@
-"""Workers that die or freeze. The test bed's lost hosts are in test_lost_hosts.py."""
+"""Workers that die or freeze."""
 
 import ctypes
 import os

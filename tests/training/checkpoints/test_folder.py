@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import subprocess
 import threading
 import uuid
 
@@ -15,7 +14,7 @@ import safetensors.numpy
 import containers as nn
 from containers.training.checkpoints import files, locks
 from tests.modules.support import raises, unchanged
-from tests.scripting import ROOT, run_script
+from tests.scripting import ROOT, mounting, run_script
 from tests.training.stateful import At, crash, fit, new_model, new_trainer, outcome
 
 
@@ -154,9 +153,6 @@ def test_a_jobs_working_directory_is_refused(tmp_path, monkeypatch):
 
 
 def test_a_full_disk_raises_and_leaves_the_earlier_ones_whole(tmp_path):
-    unshare = ["unshare", "--mount", *["--map-root-user"] * bool(os.getuid())]
-    if subprocess.run([*unshare, "mount", "-t", "tmpfs", "none", tmp_path], capture_output=True).returncode:
-        pytest.skip("a small disk cannot be mounted here")
     source = f"""
         import contextlib, os, subprocess, numpy as np
         from tests.training.checkpoints.test_folder import *
@@ -172,7 +168,7 @@ def test_a_full_disk_raises_and_leaves_the_earlier_ones_whole(tmp_path):
         os.unlink(f"{{disk}}/filler")
         np.testing.assert_equal(fit_in(disk, callbacks=[At(crash, 14)]), outcome(fit))
     """
-    result = run_script(tmp_path, source, unshare, PYTHONPATH=str(ROOT))
+    result = run_script(tmp_path, source, mounting(), PYTHONPATH=str(ROOT))
     assert result.stdout.startswith(f"{errno.ENOSPC} ['branchwise.lock', 'checkpoint-000001', 'checkpoint-000002', 'f")
     assert "cannot write the checkpoint" in result.stdout
 

@@ -1,0 +1,1 @@
+"""The fault campaign, the long runs, and the cost of snapshots."""
