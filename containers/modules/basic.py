@@ -10,7 +10,7 @@ from containers.modules.axes import named
 from containers.modules.module import Module
 from containers.modules.settings import real
 from containers.modules.tracing import Tracer, one_array
-from containers.ops import dropout
+from containers.ops import aliasing, dropout
 from containers.ops.aliasing import unchanged
 from containers.ops.copy import cast
 
@@ -28,6 +28,13 @@ class Identity(Module):
     def lower(self, tracer: Tracer, x: Any) -> Any:
         leaves, structure = flatten(x)
         return structure.build([named(unchanged(tracer.graph, leaf), leaf.axes) for leaf in leaves])
+
+
+class Detach(Module):
+    """The input, but no gradient flows back through it."""
+
+    def lower(self, tracer: Tracer, x: Any) -> Value:
+        return tracer.graph.add(aliasing.Detach(), one_array(x))
 
 
 def dropped_out(tracer: Tracer, x: Value, probability: float) -> Value:

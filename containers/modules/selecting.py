@@ -66,7 +66,7 @@ class Gather(Module):
 
 
 class Split(Module):
-    """A tuple of consecutive parts along `axis`: of the given `sizes`, or that many equal ones. It moves no data."""
+    """A tuple of parts along `axis`: of the given `sizes`, or that many equal ones, of which the last may be short."""
 
     def __init__(self, sizes: int | Sequence[int], axis: Axis = 1, *, dim: Axis | None = None) -> None:
         self.sizes = (
@@ -76,8 +76,10 @@ class Split(Module):
 
     def lower(self, tracer: Tracer, x: Any) -> tuple[Value, ...]:
         size = one_array(x).shape[axis := axis_within(self.axis, x)]
-        sizes = (size // self.sizes,) * self.sizes if isinstance(self.sizes, int) else self.sizes
-        if differ(sum(sizes), size):
+        if isinstance(sizes := self.sizes, int):
+            each = (size + sizes - 1) // sizes
+            sizes = *[each] * (sizes - 1), size - each * (sizes - 1)
+        if differ(sum(sizes), size) or sizes[-1] < 0:
             raise ShapeError(f"cannot split axis {axis} of {x.shape} into {self.sizes}")
         return tuple(named(part, x.axes) for part in tracer.graph.apply(aliasing.Split(axis, sizes), x))
 

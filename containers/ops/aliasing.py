@@ -153,6 +153,23 @@ class Permute(Window):
 
 
 @dataclass(frozen=True)
+class Detach(Window):
+    """The same array, through which no gradient flows."""
+
+    def infer(self, x: Value) -> list[Spec]:
+        return [x.spec]
+
+    def compute(self, x: Array) -> list[Array]:
+        return [x]
+
+    def look(self, x: View) -> list[View]:
+        return [x]
+
+    def cut(self, node: Node, axes: RowAxes) -> Cut:
+        return Cut(axes, [first_axis(axes)])
+
+
+@dataclass(frozen=True)
 class Changed(Window):
     """State as it is once the node that gave a token has changed it."""
 

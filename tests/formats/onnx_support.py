@@ -7,6 +7,7 @@ from onnx import helper, numpy_helper
 
 from containers.formats.onnx_import import from_onnx
 from containers.graph.structures import flatten
+from containers.modules.tracing import Signature, Tracer
 from tests.modules.support import assert_close
 
 
@@ -55,3 +56,14 @@ def assert_as_onnxruntime(proto, folder, *feeds):
 
 def kinds_in(model):
     return [type(model[name]).__name__ for name, _ in model.calls]
+
+
+def graph_of(model, x):
+    """That of a training pass."""
+    tracer = Tracer(training=True)
+    tracer.graph.outputs = flatten(tracer.lower(model, tracer.inputs(Signature.of(*flatten(x)))))[0]
+    return tracer.graph
+
+
+def branches_in(model, x):
+    return {own.origin.branch for own in graph_of(model, x).nodes} - {None}

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 import containers as nn
 from containers.graph.values import Spec
+from containers.modules.basic import Detach
 from containers.modules.convolution import Convolution
 from containers.modules.elementary import (
     Abs,
@@ -60,6 +61,7 @@ CASES = {
     "exp": (Exp(), torch.exp),
     "log": (positive(Log()), positive(torch.log)),
     "sqrt": (positive(Sqrt()), positive(torch.sqrt)),
+    "detach": (lambda x: x * Detach()(x), lambda x: x * x.detach()),
     "abs": (Abs(), torch.abs),
     "erf": (Erf(), torch.erf),
     "sin and cos": (lambda x: Sin()(x) + Cos()(2 * x), lambda x: x.sin() + (2 * x).cos()),
@@ -220,9 +222,10 @@ def test_a_free_standing_weight_has_the_name_that_it_is_given(tmp_path):
     nn.check_gradients(model, (normal(3, 4, 6), np.array([[0, 1], [5, 5], [-1, 2]])))
 
 
-def test_workers_train_them_as_one_does(processes):
+@pytest.mark.parametrize("strategy", ["data", "branch"])
+def test_workers_train_them_as_one_does(strategy, processes):
     batches = [((normal(n, 4, 6), np.arange(2 * n).reshape(n, 2) % 6), normal(n, 5)) for n in (7, 4)]
-    assert_as_serial(with_weights(), nn.MSELoss(), momentum, batches, processes)
+    assert_as_serial(with_weights(), nn.MSELoss(), momentum, batches, processes, strategy)
 
 
 @pytest.mark.parametrize(
@@ -231,7 +234,7 @@ def test_workers_train_them_as_one_does(processes):
         (lambda x: Pad(((3, 0),), "reflect")(x), nn.ShapeError, "too short"),
         (lambda x: Pad(((-2, -2),))(x), nn.ShapeError, "cannot cut"),
         (lambda x: Pad((1, 1)), ValueError, "pairs"),
-        (lambda x: Split(2)(x), nn.ShapeError, "cannot split"),
+        (lambda x: Split((1, 1))(x), nn.ShapeError, "cannot split"),
         (lambda x: Expand(2, 4)(x), nn.ShapeError, "cannot expand"),
         (lambda x: Gather(1)((x, np.array([3]))), nn.LabelError, "index 3"),
         (lambda x: Gather(1)((x, x)), TypeError, "integers"),

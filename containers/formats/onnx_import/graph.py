@@ -1,18 +1,16 @@
 """From an ONNX graph to a `Model`."""
 
-import contextlib
 import os
 import re
 from typing import Any
 
 from containers.formats.onnx_import.reading import OnnxFile, dtype_for
 from containers.formats.onnx_import.table import OPERATIONS, OnnxWiring
-from containers.formats.wiring.batches import keeps_rows_apart
+from containers.formats.wiring.batches import with_any_batch
 from containers.formats.wiring.builder import LARGE_CONSTANT
 from containers.formats.wiring.operands import Held, Operand, Unsupported
 from containers.formats.wiring.translation import FileNode, needed_in_order
 from containers.graph.errors import FormatError
-from containers.graph.sizes import symbol
 from containers.modules.model import Model
 
 
@@ -22,11 +20,7 @@ def from_onnx(path: str | os.PathLike[str]) -> Model:
     Several inputs are given as a tuple in the file's order, or as a dict by name. Several outputs come as a tuple.
     """
     importer = _Importer(str(path), OnnxFile(path))
-    if importer.has_one_row:
-        with contextlib.suppress(FormatError):
-            if keeps_rows_apart(model := importer.model(frees_batch=True)):
-                return model
-    return importer.model(frees_batch=False)
+    return with_any_batch(importer.model, importer.has_one_row)
 
 
 class _Importer:
@@ -43,13 +37,12 @@ class _Importer:
 
     @property
     def has_one_row(self) -> bool:
-        """Exporters write the shape of their example, which is most often a batch of one."""
         shapes = [x.type.tensor_type.shape.dim for x in self._inputs]
-        return bool(shapes) and all(len(shape) > 1 and shape[0].dim_value == 1 for shape in shapes)
+        return all(len(shape) > 1 and shape[0].dim_value == 1 for shape in shapes)
 
-    def model(self, frees_batch: bool) -> Model:
+    def model(self, batch: Any) -> Model:
         w = OnnxWiring(self._source, buffers_from=LARGE_CONSTANT)
-        w.opset, w.batch = self._file.opset, symbol("N") if frees_batch else None
+        w.opset, w.batch = self._file.opset, batch
         values: dict[str, Operand] = {}
         names: dict[str, str] = {}
         for x in self._inputs:
@@ -57,7 +50,6 @@ class _Importer:
                 if not x.type.tensor_type.HasField("shape"):
                     raise Unsupported("it must be a tensor whose number of axes is declared")
                 shape = [_size(size, names) for size in x.type.tensor_type.shape.dim]
-                shape[:frees_batch] = [w.batch] * frees_batch
                 values[x.name] = w.input(x.name, shape, dtype_for(x.type.tensor_type.elem_type))
         used = {*self._outputs, *(name for node in self._nodes for name in node.inputs)}
         for name in filter(used.__contains__, self._tensors):
@@ -67,11 +59,7 @@ class _Importer:
         for name in self._sparse:
             w.refuse(name, "initializer: sparse ones are not supported")
         OPERATIONS.apply(w, self._nodes, values, self._outputs)
-        w.raise_problems()
-        inputs, outputs = (
-            tuple(values[name] for name in own) for own in ([x.name for x in self._inputs], self._outputs)
-        )
-        return w.model(inputs[0] if len(inputs) == 1 else inputs, outputs[0] if len(outputs) == 1 else outputs)
+        return w.model_between(values, [x.name for x in self._inputs], self._outputs)
 
 
 def _size(size: Any, names: dict[str, str]) -> int | str | None:

@@ -129,6 +129,8 @@ def _average_pool(
 ) -> Any:
     if set(dilations) - {1}:
         raise Unsupported(f"dilations={dilations} is not supported")
+    if "SAME" in auto_pad and any(stride > size + 1 for stride, size in zip(strides, kernel_shape, strict=False)):
+        raise Unsupported(f"{auto_pad} is not supported with such gaps between windows, since runtimes differ on it")
     sweep = _sweep(x, strides, auto_pad, pads, dilations)[:2]
     return layers.average_pool(w, x, kernel_shape, *sweep, _rounds_up(ceil_mode, auto_pad), bool(count_include_pad))
 

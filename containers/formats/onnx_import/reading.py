@@ -96,8 +96,10 @@ class OnnxFile:
                     attributes[attribute.name] = self._value(attribute)
                 except (Unsupported, TypeError, ValueError) as error:
                     faults.append(f"{attribute.name}: {error}")
+        if attributes.get("num_outputs", len(node.output)) != len(node.output):
+            faults.append("num_outputs is not the number of its outputs")
         if operation in ("Split", "LayerNormalization"):  # what they compute depends on it
-            attributes.setdefault("num_outputs", len(node.output))
+            attributes["num_outputs"] = len(node.output)
         return FileNode(label, operation, tuple(node.input), tuple(node.output), attributes, faults)
 
     def _faults(self, node: Any) -> list[str]:
@@ -109,7 +111,7 @@ class OnnxFile:
             return [f"opset {self.opset} has no such operation"]
         if schema.since_version < defs.get_schema(node.op_type, max(self.opset, OLDEST_OPSET)).since_version:
             return [f"its form in opset {self.opset} is not supported; convert the file to {OLDEST_OPSET} or later"]
-        required = node.input[: schema.min_input]
+        required = node.input[: schema.min_input if schema.max_input <= len(schema.inputs) else None]
         if not schema.min_input <= len(node.input) <= schema.max_input or not all(required):
             return [f"it cannot have {len(list(filter(None, node.input)))} inputs in opset {self.opset}"]
         known = schema.attributes

@@ -1,7 +1,6 @@
 """ONNX's constants, and its operations on shapes and positions."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -21,7 +20,6 @@ from containers.formats.wiring.operands import (
     sizes_array,
     within,
 )
-from containers.graph.sizes import Size
 from containers.graph.values import Array
 from containers.modules.elementary import Compare, Where
 
@@ -86,15 +84,9 @@ def _slice(w: Wiring, x: Operand, starts: Any, ends: Any, axes: Any = None, step
 
 @OPERATIONS.of("Split")
 def _split(w: Wiring, x: Operand, split: Any = None, *, axis: int = 0, num_outputs: int) -> list[Any]:
-    size = x.shape[within(axis, rank_of(x))]
-    if split is not None:
-        if len(sizes := numbers(split, "split")) != num_outputs:
-            raise Unsupported(f"it has {len(sizes)} sizes for {num_outputs} outputs")
-        return shapes.split(w, x, sizes, axis)
-    if isinstance(size, Size) or size % num_outputs == 0:
-        return shapes.split(w, x, num_outputs, axis)
-    each = size // num_outputs + 1
-    return shapes.split(w, x, [each] * (num_outputs - 1) + [size - each * (num_outputs - 1)], axis)
+    if split is not None and len(sizes := numbers(split, "split")) != num_outputs:
+        raise Unsupported(f"it has {len(sizes)} sizes for {num_outputs} outputs")
+    return shapes.split(w, x, num_outputs if split is None else sizes, axis)
 
 
 @OPERATIONS.of("Pad")
@@ -135,10 +127,6 @@ def _trilu(w: Wiring, x: Operand, k: Operand | None = None, *, upper: int = 1) -
     return pointwise(w, Where(), is_kept, x, np.zeros((), dtype_of(x)))
 
 
-def _regrouped(w: Wiring, x: Operand, parts: Sequence[Any], order: Sequence[int], shape: Sequence[Any]) -> Any:
-    return shapes.reshape(w, shapes.permute(w, shapes.reshape(w, x, parts), order), shape)
-
-
 @OPERATIONS.of("DepthToSpace")
 def _depth_to_space(w: Wiring, x: Operand, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Any:
     (rows, channels, height, width), block = x.shape, blocksize
@@ -146,7 +134,7 @@ def _depth_to_space(w: Wiring, x: Operand, *, blocksize: int, mode: Literal["DCR
     parts, order = (
         ((block, block, depth), (0, 3, 4, 1, 5, 2)) if mode == "DCR" else ((depth, block, block), (0, 1, 4, 2, 5, 3))
     )
-    return _regrouped(w, x, (rows, *parts, height, width), order, (rows, depth, height * block, width * block))
+    return shapes.regroup(w, x, (rows, *parts, height, width), order, (rows, depth, height * block, width * block))
 
 
 @OPERATIONS.of("SpaceToDepth")
@@ -154,4 +142,4 @@ def _space_to_depth(w: Wiring, x: Operand, *, blocksize: int, mode: Literal["DCR
     (rows, channels, height, width), block = x.shape, blocksize
     parts = rows, channels, height // block, block, width // block, block
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    return _regrouped(w, x, parts, order, (rows, channels * block**2, height // block, width // block))
+    return shapes.regroup(w, x, parts, order, (rows, channels * block**2, height // block, width // block))

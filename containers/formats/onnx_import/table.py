@@ -8,7 +8,6 @@ import numpy as np
 
 from containers.formats.wiring.arithmetic import cast
 from containers.formats.wiring.builder import Wiring
-from containers.formats.wiring.operands import Operand
 from containers.formats.wiring.translation import Translations
 
 OLDEST_OPSET, NEWEST_OPSET = 9, 29
@@ -17,11 +16,6 @@ OPERATIONS = Translations()
 
 class OnnxWiring(Wiring):
     opset = NEWEST_OPSET
-    batch: Any = None  # the unknown size that stands in for a file's fixed batch of 1
-
-    def with_free_batch(self, sizes: list[Any], x: Operand) -> list[Any]:
-        """Such a file also has its batch in the constant shapes that `x` is to take."""
-        return [self.batch, *sizes[1:]] if sizes[:1] == [1] and x.shape[:1] == (self.batch,) else sizes
 
 
 def widened(translate: Callable[..., Any]) -> Any:

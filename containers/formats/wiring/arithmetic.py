@@ -66,8 +66,15 @@ def _with_bias(w: Wiring, y: Any, bias: Any) -> Any:
 
 
 def multiply(w: Wiring, a: Operand | float, b: Operand | float) -> Any:
-    """x * sigmoid(x) is a `SiLU`."""
+    """x * sigmoid(x) is a `SiLU`, and x * 1 is x."""
     for x, gate in ((a, b), (b, a)):
+        if (
+            isinstance(x, Symbol)
+            and isinstance(gate, np.ndarray)
+            and (gate.shape, gate.dtype) == ((), x.dtype)
+            and gate == 1
+        ):
+            return x
         if isinstance(x, Symbol) and isinstance(gate, Symbol) and (order := turn_of(x)) == turn_of(gate):
             made = made_by(permute(w, gate, inverse(order)), Sigmoid)
             if made and made[1] is permute(w, x, inverse(order)):

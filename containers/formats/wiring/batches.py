@@ -1,7 +1,12 @@
 """Whether a model that was traced with one row also serves for more."""
 
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
 from containers.graph.cuts import SUMMED
-from containers.graph.sizes import Size
+from containers.graph.errors import FormatError
+from containers.graph.sizes import Size, symbol
 from containers.graph.structures import flatten
 from containers.graph.values import Spec
 from containers.modules.model import Model
@@ -10,11 +15,20 @@ from containers.modules.tracing import Tracer
 _ROWS = 3
 
 
-def keeps_rows_apart(model: Model) -> bool:
+def with_any_batch(build: Callable[[Any], Model], has_one_row: bool) -> Model:
+    """Exporters write the shape of their example, which is most often one row. `build` takes the batch, or None."""
+    if has_one_row:
+        with contextlib.suppress(FormatError):
+            if _keeps_rows_apart(model := build(symbol("N"))):
+                return model
+    return build(None)
+
+
+def _keeps_rows_apart(model: Model) -> bool:
     """Whether each row of every output comes from that row of the inputs alone, by the rules that split a batch."""
     tracer, (symbols, structure) = Tracer(training=False), flatten(model.declared_inputs())
     shapes = [(_ROWS, *x.shape[1:]) for x in symbols]
-    if any(isinstance(size, Size) for shape in shapes for size in shape):
+    if not shapes or any(isinstance(size, Size) for shape in shapes for size in shape):
         return False
     rows = {tracer.graph.input(Spec(shape, x.dtype)): 0 for shape, x in zip(shapes, symbols, strict=True)}
     try:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from containers.formats.wiring.folding import folded
 from containers.formats.wiring.operands import Held, Operand, Source, Unsupported, has_sizes, require_sane
 from containers.graph.errors import FormatError
-from containers.graph.sizes import Size, symbol
+from containers.graph.sizes import Size, symbol, unknown
 from containers.graph.stored import Buffer, Parameter, Stored
 from containers.graph.structures import flatten
 from containers.modules.measuring import Measure, ReshapeTo, SizesAsData
@@ -37,6 +37,7 @@ class Wiring:
 
     def __init__(self, source: str, *, folds_weights: bool = False, buffers_from: float = math.inf) -> None:
         self.source, self.label = source, ""
+        self.batch: Any = None  # an unknown size, if one stands in for a file's fixed batch of 1
         self._folds_weights, self._buffers_from = folds_weights, buffers_from
         self._problems: defaultdict[str, list[str]] = defaultdict(list)
         self._stored: dict[Source, tuple[Held, Stored]] = {}  # with the arrangement that it is stored in
@@ -76,15 +77,25 @@ class Wiring:
 
     def input(self, name: str | None, shape: Sequence[Any], dtype: DTypeLike) -> Symbol:
         """A size is a number, a plain name such as "N", or None."""
-        x = Input(shape, dtype, name=name)
+        x = Input(shape if self.batch is None else (self.batch, *shape[1:]), dtype, name=name)
         self._note(x)
         return x
+
+    def with_free_batch(self, sizes: list[Any], x: Operand) -> list[Any]:
+        """A file with a fixed batch also has that in the constant shapes that `x` is to take."""
+        return [self.batch, *sizes[1:]] if sizes[:1] == [1] and x.shape[:1] == (self.batch,) else sizes
 
     def model(self, inputs: Any, outputs: Any) -> Model:
         """Raises one `FormatError` with all the problems. A plain tuple or dict of inputs or outputs stays one."""
         self.raise_problems()
         leaves, structure = flatten(outputs)
         return Model(inputs, structure.build([self.symbol(y) for y in leaves]))
+
+    def model_between(self, values: Mapping[str, Operand], inputs: Sequence[str], outputs: Sequence[str]) -> Model:
+        """By name. Several are a tuple."""
+        self.raise_problems()
+        ends = [tuple(values[name] for name in names) for names in (inputs, outputs)]
+        return self.model(*(own[0] if len(own) == 1 else own for own in ends))
 
     # ---- calls ----
 
@@ -109,6 +120,11 @@ class Wiring:
     def _note(self, x: Symbol) -> None:
         require_sane(x.shape, x.dtype, _LARGEST_TENSOR)
         self._carriers.update((size, (x, axis)) for axis, size in enumerate(x.shape) if isinstance(size, Size))
+
+    def forget_sizes(self, x: Symbol, axes: Sequence[int]) -> None:
+        """Where a layer's shape rule has only guessed them, so that no arithmetic on shapes relies on that."""
+        x.value.shape = tuple(unknown() if axis in axes else size for axis, size in enumerate(x.shape))
+        self._note(x)
 
     def measured(self, kind: type[Module], x: Operand | None, sizes: Sequence[Any]) -> Any:
         """Call a layer of `modules.measuring`, whose unknown `sizes` are then read off symbols that have them."""

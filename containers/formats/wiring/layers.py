@@ -15,6 +15,7 @@ from containers.modules.merges import Subtract
 from containers.modules.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm
 from containers.modules.pooling import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
 from containers.modules.selecting import Pad
+from containers.modules.shaping import Permute
 from containers.modules.transposed import ConvTranspose1d, ConvTranspose2d, TransposedConvolution
 
 
@@ -51,6 +52,17 @@ def _kernel_of(weight: Operand, x: Operand) -> Sequence[int]:
     return weight.shape[2:]
 
 
+def _without_zeros(w: Wiring, x: Any) -> tuple[Any, list[Any]] | None:
+    """If `x` was padded with zeros along its spatial axes alone: what it was before, and the widths."""
+    turn, rank = made_by(x, Permute), rank_of(x)
+    if not (made := made_by(turn[1] if turn else x, Pad)) or (made[0].mode, made[0].value) != ("constant", 0):
+        return None
+    order = turn[0].dims if turn else range(rank)
+    widths = [(((0, 0),) * rank + made[0].widths)[axis - rank] for axis in order]
+    is_spatial = not any(map(any, widths[:2])) and min(map(min, widths)) >= 0
+    return (permute(w, made[1], order), widths[2:]) if is_spatial else None
+
+
 def convolution(
     w: Wiring,
     x: Operand,
@@ -64,15 +76,9 @@ def convolution(
 ) -> Any:
     """`weight` is in PyTorch's order. `padding` has a number or a pair per axis, or is "same_upper" or "same_lower"."""
     axes, kernel = _spatial_axes(x), _kernel_of(weight, x)
-    if (made := made_by(x, Pad)) and not isinstance(padding, str):
-        pad, widths = made[0], ((0, 0),) * axes + made[0].widths
-        if (
-            (pad.mode, pad.value) == ("constant", 0)
-            and min(map(min, widths)) >= 0
-            and not any(map(any, widths[:-axes]))
-        ):
-            pairs = zip(widths[-axes:], _pairs(padding, axes), strict=True)
-            x, padding = made[1], [(a[0] + b[0], a[1] + b[1]) for a, b in pairs]
+    if not isinstance(padding, str) and (unpadded := _without_zeros(w, x)):
+        pairs = zip(unpadded[1], _pairs(padding, axes), strict=True)
+        x, padding = unpadded[0], [(a[0] + b[0], a[1] + b[1]) for a, b in pairs]
     settings: Any = tuple(stride), _plain(padding, x, kernel, stride, dilation), tuple(dilation), groups
     kind: Any = (Conv1d, Conv2d)[axes - 1]
     layer = kind(weight.shape[1] * groups, weight.shape[0], kernel, *settings, bias is not None)
@@ -157,6 +163,7 @@ def batch_norm(
     variance: Operand,
     eps: float,
     momentum: float = 0.1,
+    name: str | None = None,
 ) -> Any:
     """By the given statistics in inference. As our layer it trains by the batch's, and `momentum` is PyTorch's."""
     rank = rank_of(x)
@@ -164,7 +171,7 @@ def batch_norm(
         layer = (BatchNorm2d if rank == 4 else BatchNorm1d)(weight.shape[0], eps, momentum)
         flat = reshape(w, x, (*x.shape[:2], -1)) if rank > 4 else x
         if len({own.dtype for own in (x, weight, bias, mean, variance)}) == 1 and (
-            y := w.layer(layer, flat, weight=weight, bias=bias, running_mean=mean, running_var=variance)
+            y := w.layer(layer, flat, name, weight=weight, bias=bias, running_mean=mean, running_var=variance)
         ):
             return reshape(w, y, x.shape)
     weight, bias, mean, variance = _per_channel(w, x, weight, bias, mean, variance)

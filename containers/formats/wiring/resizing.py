@@ -37,13 +37,14 @@ class Stretch(NamedTuple):
 
     def places(self, coordinates: str) -> Array:
         """Where each output lies among the inputs."""
-        index, scale = np.arange(self.outputs), self.scale or self.outputs / self.inputs
+        index = np.arange(self.outputs, dtype=np.float32 if self.scale else None)  # a scale has no more digits
+        above, below = (1, self.scale) if self.scale else (self.inputs, self.outputs)
         if coordinates == "align_corners":
             return np.asarray(index * (self.inputs - 1) / max(self.outputs - 1, 1))
         if coordinates == "asymmetric" or (coordinates == "pytorch_half_pixel" and self.outputs == 1):
-            return index / scale
-        shift = (self.inputs - self.outputs / scale) / 2 if coordinates == "half_pixel_symmetric" else 0
-        return np.asarray((index + 0.5) / scale - 0.5 + shift)
+            return np.asarray(index * above / below)
+        shift = (self.inputs - self.outputs * above / below) / 2 if coordinates == "half_pixel_symmetric" else 0
+        return np.asarray((index + 0.5) * above / below - 0.5 + shift)
 
 
 def resize(w: Wiring, x: Operand, stretches: dict[int, Stretch], coordinates: str, rounding: str | None) -> Any:

@@ -96,6 +96,11 @@ def _without_ones(order: Shape, shape: Shape) -> list[int]:
     return [axis for axis, size in zip(order, shape, strict=True) if size != 1]
 
 
+def regroup(w: Wiring, x: Operand, parts: Sequence[Any], order: Sequence[int], shape: Sequence[Any]) -> Any:
+    """Take the axes apart, reorder the parts, and merge them to `shape`."""
+    return reshape(w, permute(w, reshape(w, x, parts), order), shape)
+
+
 def at_rank(w: Wiring, x: Operand, rank: int) -> Any:
     return reshape(w, x, (1,) * (rank - rank_of(x)) + tuple(x.shape))
 
@@ -152,7 +157,8 @@ def sliced(w: Wiring, x: Operand, slices: dict[int, slice]) -> Any:
     x, index = permute(w, x, inverse(order)), [slice(None)] * len(order)
     for given, own in slices.items():
         size = x.shape[axis := order[within(given, len(order))]]
-        start, stop, step = own.start, None if own.stop == size else own.stop, 1 if own.step is None else own.step
+        start, stop, step = own.start, own.stop, 1 if own.step is None else own.step
+        stop = None if step == 1 and stop == size else stop
         if isinstance(step, Size) or step == 0 or (step != 1 and any(isinstance(n, Size) for n in (start, stop))):
             raise Unsupported(f"cannot slice from {start} to {stop} by {step}")
         if isinstance(start, Size) or isinstance(stop, Size):
@@ -161,7 +167,12 @@ def sliced(w: Wiring, x: Operand, slices: dict[int, slice]) -> Any:
         else:
             start = None if _is_endless(start, -step) or (start == 0 < step) else start
             index[axis] = slice(start, None if _is_endless(stop, step) else stop, None if step == 1 else step)
-    return permute(w, w.call(Index(tuple(index)), x) if index.count(slice(None)) < len(index) else x, order)
+    if index.count(slice(None)) == len(index):
+        return permute(w, x, order)
+    y, reaches = w.call(Index(tuple(index)), x), [max(abs(own.start or 0), abs(own.stop or 0)) for own in index]
+    if unsure := [axis for axis, size in enumerate(x.shape) if isinstance(size, Size) and reaches[axis] > 1]:
+        w.forget_sizes(y, unsure)  # the axis may turn out shorter than the slice
+    return permute(w, y, order)
 
 
 def _is_endless(bound: Any, direction: int) -> bool:

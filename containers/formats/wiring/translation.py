@@ -37,13 +37,15 @@ class Translations(dict[str, Callable[..., Any]]):
     def objections(self, node: FileNode) -> list[str]:
         """What can be told without the node's inputs, and so also behind a node that failed."""
         if node.operation not in self:
-            return ["the operation is not supported"]
+            return list(node.faults or ["the operation is not supported"])
         parameters, found = inspect.signature(self[node.operation]).parameters, list(node.faults)
         for name, value in node.attributes.items():
             if name not in list(parameters)[1:]:
                 found.append(f"the attribute {name} is not supported")
             elif get_origin(kind := parameters[name].annotation) is Literal and value not in get_args(kind):
                 found.append(f"{name}={value!r} is not supported, only {' or '.join(map(repr, get_args(kind)))}")
+            elif kind in (int, float, bool) and not isinstance(value, int | float):
+                found.append(f"{name}={value!r} must be of type {kind.__name__}")
         return found
 
     def apply(self, w: Wiring, nodes: Sequence[FileNode], values: dict[str, Operand], wanted: Sequence[str]) -> None:
