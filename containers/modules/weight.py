@@ -15,8 +15,6 @@ from containers.modules.symbols import Symbol
 from containers.modules.tracing import Tracer
 from containers.ops.aliasing import unchanged
 
-_NAMELESS = ""  # as the name of the attribute, it makes the state's name the module's own path
-
 
 class Weight(Module):
     """A free-standing array in a `Model`, such as a class token. It is trained, unless it is given as a `Buffer`."""
@@ -24,12 +22,14 @@ class Weight(Module):
     keeps_axes = False
 
     def __init__(self, value: Any) -> None:
-        setattr(self, _NAMELESS, value if isinstance(value, Stored) else Parameter(np.asarray(value)))
+        self.value: Stored = value if isinstance(value, Stored) else Parameter(np.asarray(value))
 
-    @property
-    def value(self) -> Stored:
-        stored: Stored = getattr(self, _NAMELESS)
-        return stored
+    def own_state(self) -> dict[str, Stored]:
+        """With no name of its own, it has the module's path as its name in the state."""
+        return {"": self.value}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name or "value", value)  # loading sets state by its name
 
     def symbol(self, name: str | None = None) -> Symbol:
         """The array, for other modules to be called on. `name` is its name in the model's state."""
@@ -42,7 +42,7 @@ class Weight(Module):
     def _restore(self, settings: Mapping[str, Any], children: Mapping[str, Module]) -> None:
         shape: Sequence[int] = settings["shape"]
         spec = Spec(tuple(whole("a size", size, 0) for size in shape), FLOAT32)
-        setattr(self, _NAMELESS, (Buffer if settings["is_buffer"] else Parameter).planned(spec, constant_fill(0)))
+        self.value = (Buffer if settings["is_buffer"] else Parameter).planned(spec, constant_fill(0))
 
     def lower(self, tracer: Tracer, x: Any) -> Value:
         return unchanged(tracer.graph, tracer.read(self.value))

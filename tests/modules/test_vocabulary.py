@@ -222,6 +222,16 @@ def test_a_free_standing_weight_has_the_name_that_it_is_given(tmp_path):
     nn.check_gradients(model, (normal(3, 4, 6), np.array([[0, 1], [5, 5], [-1, 2]])))
 
 
+def test_a_checkpoint_holds_free_standing_weights(tmp_path):
+    model, other = with_weights(), with_weights()
+    with nn.Trainer(model, nn.MSELoss(), momentum()) as trainer:
+        trainer.step((normal(2, 4, 6), np.ones((2, 2), int)), normal(2, 5))
+        trainer.save_checkpoint(tmp_path / "checkpoint")
+    with nn.Trainer(other, nn.MSELoss(), momentum()) as trainer:
+        trainer.load_checkpoint(tmp_path / "checkpoint")
+    assert other == model != with_weights()
+
+
 @pytest.mark.parametrize("strategy", ["data", "branch"])
 def test_workers_train_them_as_one_does(strategy, processes):
     batches = [((normal(n, 4, 6), np.arange(2 * n).reshape(n, 2) % 6), normal(n, 5)) for n in (7, 4)]
