@@ -25,6 +25,7 @@ def sample():
 def one_of_each():
     x, pair = nn.Input(("N", None, 3), axes="NLC", name="x"), (nn.ReLU(), nn.Linear(2, 3, bias=False))
     plain = "Add Average Divide Identity MatMul Maximum Minimum Multiply ReLU SiLU Sigmoid Subtract Tanh"
+    plain += " Abs Cos Detach Erf Exp Hardswish Log ReLU6 Sign Sin Sqrt Where"
     pools = "AdaptiveAvgPool AdaptiveMaxPool AvgPool MaxPool BatchNorm"
     return [
         *(getattr(nn, kind)() for kind in plain.split()),
@@ -34,7 +35,19 @@ def one_of_each():
         *(kind(*pair, merge=nn.Dot(1, True)) for kind in (nn.Branches, nn.Towers)),
         *(kind(2, 4, 3, padding="same", dilation=2, groups=2) for kind in (nn.Conv1d, nn.Conv2d)),
         *(kind(5, 2, padding_idx=-1, sparse=True) for kind in (nn.Embedding, nn.EmbeddingBag)),
-        *(kind((0, 2), True) for kind in (nn.ReduceSum, nn.ReduceMean)),
+        *(kind((0, 2), True) for kind in (nn.ReduceSum, nn.ReduceMean, nn.ReduceMax, nn.ReduceMin)),
+        *(kind(2) for kind in (nn.ArgMax, nn.ArgMin, nn.Clip, nn.ELU, nn.Gather, nn.Pow, nn.PReLU, nn.Softplus)),
+        *(kind(2, 4, 3, 2, 1, 1, 2) for kind in (nn.ConvTranspose1d, nn.ConvTranspose2d)),
+        nn.Cast("int8"),
+        nn.Compare("less"),
+        nn.DivideWhole("mod"),
+        nn.Expand(2, -1),
+        nn.Hardsigmoid(slope=0.2),
+        nn.LocalResponseNorm(2, ahead=True),
+        nn.Pad(((1, 2),), "edge"),
+        nn.Round("up"),
+        nn.Split((1, 2), 0),
+        nn.Weight(np.zeros((2, 3), "float32")),
         nn.AvgPool2d((3, 2), 1, 1, True, False),
         nn.BatchNorm1d(3, 0.1, None, False, False),
         nn.Dot(0, True),

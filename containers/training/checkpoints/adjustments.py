@@ -27,7 +27,7 @@ class Adjustments:
         for kind, owners in ("module", model.named_modules()), ("loss", losses), ("optimizer", optimizers):
             for name, owner in owners:
                 for attribute, value in vars(owner).items():
-                    if attribute[0] != "_" and _is_setting(value):
+                    if not attribute.startswith("_") and _is_setting(value):
                         yield (kind, name, attribute), owner, value
         yield from ((("optimizer", name, "lr"), own, own.lr) for name, own in optimizers)
         yield from ((("parameter", name, "requires_grad"), p, p.requires_grad) for name, p in model.named_parameters())
