@@ -43,6 +43,12 @@ def test_one_error_lists_all_that_is_unsupported_also_behind_a_failure(tmp_path)
     assert "Det" not in str(caught.value)
 
 
+def test_a_backward_slice_that_may_start_before_its_axis(tmp_path):
+    bounds = {"starts": [-3], "ends": [-9], "axes": [0], "steps": [-1]}
+    with raises(FormatError, "backwards from -3"):
+        imported(model_of([node("Slice", "x starts ends axes steps", "y")], X, bounds), tmp_path)
+
+
 def with_huge_weight():
     proto = dense()
     proto.graph.initializer[0].dims[:] = 2**31, 2**31

@@ -20,6 +20,7 @@ from containers.formats.wiring.operands import (
     sizes_array,
     within,
 )
+from containers.graph.sizes import Size
 from containers.graph.values import Array
 from containers.modules.elementary import Compare, Where
 
@@ -78,6 +79,9 @@ def _slice(w: Wiring, x: Operand, starts: Any, ends: Any, axes: Any = None, step
     chosen = range(len(first)) if axes is None else numbers(axes, "axes")
     strides = [1] * len(first) if steps is None else numbers(steps, "steps")
     # Going backwards from before the start, Python takes nothing, but ONNX the first element.
+    for n, axis, stride in zip(first, chosen, strides, strict=True):
+        if stride < 0 and n < -1 and isinstance(x.shape[axis], Size):
+            raise Unsupported(f"cannot slice backwards from {n} along an axis of unknown size")
     first = [0 if n < -x.shape[axis] else n for n, axis in zip(first, chosen, strict=True)]
     return shapes.sliced(w, x, {a: slice(*own) for a, *own in zip(chosen, first, last, strides, strict=True)})
 
