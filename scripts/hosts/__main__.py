@@ -29,6 +29,8 @@ def parse_plan() -> Plan:
     parser.add_argument("--rate", default="1gbit", help="what each host can send, or none (default: 1gbit)")
     parser.add_argument("--cpus", type=int, default=1, help="cores for each host, shared if too few (default: 1)")
     parser.add_argument("--slots", type=int, help="the CPUs that each node declares to Ray (default: --cpus)")
+    parser.add_argument("--dashboard", action="store_true", help="the head takes jobs, on port 8265")
+    parser.add_argument("--bare", action="store_true", help="Ray runs in a Python that lacks Branchwise")
     parser.add_argument("command", nargs="+", metavar="COMMAND", help="with its arguments, after --")
     options = parser.parse_args()
     slots = options.cpus if options.slots is None else options.slots
@@ -38,7 +40,8 @@ def parse_plan() -> Plan:
         parser.error(f"--rate must be like 100mbit or 1gbit, or none, not {options.rate!r}")
     if not files.can_hide(Path.cwd()):
         parser.error(f"the other hosts need {Path.cwd()}, so it cannot be hidden from them; run from another folder")
-    return Plan(options.hosts, None if options.rate == "none" else options.rate, options.cpus, slots, options.command)
+    rate = None if options.rate == "none" else options.rate
+    return Plan(options.hosts, rate, options.cpus, slots, options.command, options.dashboard, options.bare)
 
 
 def main() -> int:

@@ -16,7 +16,7 @@ import psutil
 
 from parallel.ray_connection import QUIET
 
-from . import files, network
+from . import bare, files, network
 from .boot import RAY_ADDRESS
 from .handle import Host, announcement, pinned
 
@@ -28,6 +28,8 @@ class Plan:
     cpus: int
     slots: int
     command: list[str]
+    dashboard: bool = False
+    bare: bool = False
 
     def cores_of(self, index: int) -> list[int]:
         cores = sorted(os.sched_getaffinity(0))
@@ -53,7 +55,8 @@ def _boot(plan: Plan, index: int, environment: Mapping[str, str]) -> Callable[[]
     own = ["unshare", "--mount", "--uts", *(["--pid", "--fork", "--mount-proc"] if index else [])]
     hidden = {str(Path.cwd()), tempfile.gettempdir(), "/tmp", "/var/tmp"}
     (reading, writing), log = os.pipe(), Path("/run", f"{name}.log")
-    program = [sys.executable, "-P", "-m", f"{__package__}.boot", *map(str, (index, plan.slots, writing)), *hidden]
+    numbers = index, plan.slots, writing, int(plan.dashboard), int(plan.bare)
+    program = [sys.executable, "-P", "-m", f"{__package__}.boot", *map(str, numbers), *hidden]
     with log.open("w") as output:
         process = subprocess.Popen(
             [*network.entering(name), *own, *pinned(cores), *program],
@@ -86,6 +89,8 @@ def main(plan: Plan) -> int:
     files.replace_file(Path("/etc/hosts"), "".join(["127.0.0.1 localhost\n", *names, *mapped]))
     files.replace_file(Path("/etc/resolv.conf"), "")  # no name server is asked
     network.build(plan.hosts, plan.rate)
+    if plan.bare:
+        bare.make_python(files.BARE)
 
     environment = _environment()
     booting = [_boot(plan, index, environment) for index in range(plan.hosts)]

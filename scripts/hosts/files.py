@@ -12,6 +12,7 @@ import platformdirs
 ROOT = Path(__file__).resolve().parents[2]
 OWN = Path("/run/host")  # the same path on each host, but never the same folder; short, for Ray's sockets
 TEMPORARY, HOME, WORK = OWN / "tmp", OWN / "home", OWN / "work"
+BARE = Path("/run/python")  # one without Branchwise, which all hosts see
 
 
 def kernel_cache() -> Path:
