@@ -32,7 +32,7 @@ JobId = Annotated[str, Argument(metavar="JOB", help="As `branchwise jobs` lists 
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def submit(
-    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Such as: python train.py --epochs 3")],
+    command: Annotated[list[str], Argument(metavar="COMMAND", help="After --, such as: python train.py --epochs 3")],
     address: Address = None,
     working_dir: Annotated[Path, Option(metavar="DIR", help="The folder to upload, where the job starts.")] = Path(),
     requirements: Annotated[Path | None, Option(metavar="FILE", help="Packages for pip to install there.")] = None,
@@ -115,7 +115,7 @@ def init(
     image: Annotated[str | None, Option(help="The name under which you will push the Docker image.")] = None,
     force: Annotated[bool, Option("--force", help="Overwrite files that exist.")] = False,
 ) -> None:
-    """Write a starter training script, a Dockerfile and a cluster's files."""
+    """Write a training script, a Dockerfile and cluster files."""
     for path in cluster.init(folder, target=target, name=name, image=image, force=force):
         print(path)
     tell("Fill in what is marked CHANGE. The next steps are at the top of the .yaml file.")

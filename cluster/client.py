@@ -82,7 +82,9 @@ class Client:
     def _details(self, job_id: str) -> dict[str, Any]:
         try:
             details = json.loads(self._ask("GET", f"jobs/{quote(job_id, safe='')}"))
-        except NotFound:
+        except NotFound as error:
+            if "does not exist" not in str(error):  # then a proxy answered, and the job may still run
+                raise self._unreachable("HTTP status 404") from None
             details = None
         if not (isinstance(details, dict) and details.get("submission_id")):
             raise NotFound(f"{self.access.url} has no job {job_id!r}. `branchwise jobs` lists those that it has.")

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, TextIO
 from urllib.parse import quote
 
-from cluster.client import Client, Unreachable
+from cluster.client import Client, NotFound, Unreachable
 from cluster.job import Job
 from cluster.messages import JobError, tell
 from containers.formats.extras import import_extra
@@ -97,7 +97,9 @@ def follow(client: Client, job_id: str, output: TextIO | None = None) -> Job:
                 if silent_since is not None:
                     tell("Reconnected.")
                 silent_since = None
-            except Unreachable as error:
+            except NotFound:
+                raise
+            except JobError as error:  # a head that is going down, or coming up, fails in many ways
                 if silent_since is None:
                     tell(f"Lost the connection to {client.access.url}. Trying again for {PATIENCE_SECONDS} s.")
                     silent_since = time.monotonic()

@@ -86,7 +86,8 @@ def last_words(client: Client, job: Job) -> str:
     """Why a job of our own failed: its log's last exception without the traceback, or else its last line."""
     if job.reason or job.status == "stopped":
         return job.outcome
-    lines = client.access.conceal(client.log(job.id)).strip().splitlines()
+    log = client.access.conceal(client.log(job.id)).strip()
+    lines = [line for line in log.splitlines() if not line.startswith("Running entrypoint")]  # Ray may write it last
     frames = [index for index, line in enumerate(lines) if line.startswith('  File "')]
     after = lines[frames[-1] :] if frames else lines[-1:]
     while len(after) > 1 and after[0].startswith(" "):

@@ -198,6 +198,41 @@ def test_a_failure_gives_its_code_and_whole_log_but_no_token_and_is_not_retried(
     assert head.token not in result.stdout + result.stderr + branchwise("jobs").stdout
 
 
+def test_a_job_whose_driver_is_killed_resumes_from_its_checkpoint(head, tmp_path):
+    source = """
+        import os, pathlib, signal, sys
+        import numpy as np, containers as nn
+
+        def train(**settings):
+            nn.manual_seed(0)
+            model, x = nn.Sequential(nn.Linear(8, 8), nn.Dropout(), nn.Linear(8, 3)), np.eye(8)
+            with nn.Trainer(model, nn.CrossEntropyLoss(), nn.Adam()) as trainer:
+                trainer.fit((x, np.arange(8) % 3), epochs=5, batch_size=4, progress=False, **settings)
+            return model
+
+        class Dying:
+            def on_step_end(self, trainer, logs):
+                print("step", trainer.steps)
+                if trainer.steps == 7 and not (mark := pathlib.Path(sys.argv[1], "died")).exists():
+                    mark.touch()
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+        print("as if unbroken:", train(checkpoint_dir=sys.argv[1] + "/run", callbacks=[Dying()]) == train())
+    """
+    write(tmp_path, {"train.py": source})
+    result = branchwise("submit", "--retries", 2, "python", "train.py", tmp_path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert re.findall(r"Job job-\w+(\S*) (was lost|succeeded)", result.stderr) == [
+        ("", "was lost"),
+        ("-retry1", "succeeded"),
+    ]
+    before, after = (
+        re.findall(r"(?m)^step (\d+)", log) for log in result.stdout.split("Runtime env is setting up")[1:]
+    )
+    assert (before[-1], after[-1]) == ("7", "10") and 1 < int(after[0]) <= 7
+    assert result.stdout.endswith("as if unbroken: True\n")
+
+
 def test_a_package_that_cannot_be_installed_is_named(head, tmp_path):
     write(tmp_path, {"requirements.txt": "greeting==2.0"})
     result = branchwise("submit", "--requirements", "requirements.txt", "true")
