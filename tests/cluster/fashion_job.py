@@ -4,8 +4,6 @@ import json
 import sys
 from pathlib import Path
 
-from fashion_mnist import inception, load
-
 from containers import Accuracy, Adam, CrossEntropyLoss, Trainer, manual_seed, save
 from parallel import Ray
 
@@ -16,6 +14,8 @@ class Hosts:
 
 
 if __name__ == "__main__":
+    from fashion_mnist import inception, load  # beside this file only once it is uploaded
+
     folder, rows, epochs, output = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4])
     data = tuple(array[:rows] for array in load(folder, "train"))
     manual_seed(0)
