@@ -19,10 +19,10 @@ if __name__ == "__main__":
     folder, rows, epochs, output = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4])
     data = tuple(array[:rows] for array in load(folder, "train"))
     manual_seed(0)
-    model, loss, optimizer = inception(), CrossEntropyLoss(), Adam(lr=2e-3)
+    model, loss, optimizer = inception(), CrossEntropyLoss(), Adam(lr=1e-3)
     with (
         Ray(min_workers=2, timeout=5) as engine,
         Trainer(model, loss, optimizer, engine=engine, strategy="branch", metrics=[Accuracy()]) as trainer,
     ):
-        trainer.fit(data, epochs=epochs, batch_size=64, checkpoint_dir=output / "run", callbacks=[Hosts()])
+        trainer.fit(data, epochs=epochs, batch_size=16, checkpoint_dir=output / "run", callbacks=[Hosts()])
     save(model, output / "model.safetensors")

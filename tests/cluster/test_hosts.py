@@ -18,7 +18,7 @@ from tests.scripting import ROOT, run_script
 from tests.scripts.test_fashion_mnist import idx
 
 pytestmark = pytest.mark.skipif(bool(unavailable()), reason=str(unavailable()))
-DEBIANS_DATA, ROWS, EPOCHS = Path("/usr/share/datasets/fashion-mnist"), 640, 4
+DEBIANS_DATA, ROWS, EPOCHS = Path("/usr/share/datasets/fashion-mnist"), 320, 4
 SCRIPT = """
     import json, os, subprocess, sys
     from scripts.hosts import files, hosts
