@@ -20,6 +20,8 @@ from containers.ops.user_code import Context, UserCode
 
 _PROBED_SIZE = 16
 
+Results = tuple[Structure, tuple[Spec, ...]]
+
 
 class Layer(Module):
     """Subclass this, with `Parameter` and `Buffer` attributes, and define `compute`.
@@ -52,8 +54,10 @@ class Layer(Module):
 
     def lower(self, tracer: Tracer, x: Any) -> Any:
         data, arguments = flatten((x,))
-        code, state = user_code(self, tracer, arguments)
-        structure, specs = self._declared(x, data, state) if self._declares_shape() else _infer(code, state, data)
+        code, state = user_code(self, tracer, arguments, self._changes_buffers())
+        structure, specs = (
+            self._declared(x, data, state) if self._declares_shape() else self._inferred(code, state, data)
+        )
         inputs = [tracer.latest.get(stored) or tracer.read(stored) for stored in state]
         _, *outputs = tracer.graph.apply(Custom(code, structure, specs), tracer.random_key, *inputs, *data)
         for buffer in state[len(code.parameters) :]:
@@ -61,10 +65,16 @@ class Layer(Module):
             tracer.graph.apply(Assign(), tracer.read(buffer), tracer.latest[buffer], None)
         return structure.build(outputs)
 
+    def _changes_buffers(self) -> bool:
+        return True
+
+    def _inferred(self, code: UserCode, state: list[Stored], data: list[Value]) -> Results:
+        return _infer(code, state, data)
+
     def _declares_shape(self) -> bool:
         return type(self).output_shape is not Module.output_shape
 
-    def _declared(self, x: Any, data: list[Value], state: list[Stored]) -> tuple[Structure, tuple[Spec, ...]]:
+    def _declared(self, x: Any, data: list[Value], state: list[Stored]) -> Results:
         """One array, whose dtype is that of the floats that go in, if any do."""
         shape = self.output_shape(flatten(x)[1].build(value.shape for value in data))
         dtypes = [value.dtype for value in data] + [stored.dtype for stored in state if isinstance(stored, Parameter)]
@@ -72,9 +82,11 @@ class Layer(Module):
         return LEAF, (Spec(tuple(size.item() if isinstance(size, np.integer) else size for size in shape), dtype),)
 
 
-def user_code(component: Component, tracer: Tracer, arguments: Structure) -> tuple[UserCode, list[Stored]]:
-    """`component` without its state, and that state: parameters first."""
-    state, bare = component.own_state(), copy.copy(component)
+def user_code(
+    component: Component, tracer: Tracer, arguments: Structure, changes_buffers: bool = True
+) -> tuple[UserCode, list[Stored]]:
+    """`component` without its state, and that state: parameters first. Constant buffers count as frozen parameters."""
+    state, bare = Component.own_state(component), copy.copy(component)
     vars(bare).pop("_arguments", None)
     for name, value in vars(bare).items():
         members = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
@@ -84,17 +96,18 @@ def user_code(component: Component, tracer: Tracer, arguments: Structure) -> tup
                 " of its own, and modules are composed with containers"
             )
     vars(bare).update(dict.fromkeys(state))
-    parameters = tuple(name for name, stored in state.items() if isinstance(stored, Parameter))
+    parameters = tuple(name for name, stored in state.items() if isinstance(stored, Parameter) or not changes_buffers)
+    frozen = frozenset(name for name in parameters if not getattr(state[name], "requires_grad", False))
     buffers = tuple(name for name in state if name not in parameters)
-    code = UserCode(bare, parameters, buffers, arguments, tracer.training, tracer.new_salt())
+    code = UserCode(bare, parameters, frozen, buffers, arguments, tracer.training, tracer.new_salt())
     return code, [state[name] for name in parameters + buffers]
 
 
-def _infer(code: UserCode, state: list[Stored], data: list[Value]) -> tuple[Structure, tuple[Spec, ...]]:
+def _infer(code: UserCode, state: list[Stored], data: list[Value]) -> Results:
     """With unknown sizes, probe at a few values of each. A size that does not follow one of them evenly is unknown."""
     symbols = list({size: None for x in data for size in x.shape if isinstance(size, Size)})
 
-    def probe(changed: Any = None, by: int = 0) -> tuple[Structure, tuple[Spec, ...]]:
+    def probe(changed: Any = None, by: int = 0) -> Results:
         values: dict[Any, int] = {size: _PROBED_SIZE + by * (changed in (size, ...)) for size in symbols}
         return _probe(code, state, [Value(tuple(values.get(size, size) for size in x.shape), x.dtype) for x in data])
 
@@ -118,7 +131,7 @@ def _infer(code: UserCode, state: list[Stored], data: list[Value]) -> tuple[Stru
     return structure, tuple(results)
 
 
-def _probe(code: UserCode, state: list[Stored], data: list[Value]) -> tuple[Structure, tuple[Spec, ...]]:
+def _probe(code: UserCode, state: list[Stored], data: list[Value]) -> Results:
     """Run the layer once to see what it gives. Floats between 0 and 1, and ids of 0, are in almost any domain."""
     generator = np.random.default_rng(0)
     arrays = [stored.storage().view() for stored in state]

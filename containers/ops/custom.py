@@ -68,21 +68,21 @@ class Custom(_Interpreted):
         slopes = [dy or (filled(graph, spec, 0) if spec.dtype.kind == "f" else None) for dy, spec in results]
         # The inputs are listed again because the residual may look at their memory.
         outputs = iter(graph.apply(CustomGradient(self), node.outputs[0], *slopes, *node.inputs))
-        parameters = [next(outputs) for _ in self.code.parameters]
+        parameters = [None if name in self.code.frozen else next(outputs) for name in self.code.parameters]
         data = [next(outputs) if x.is_float else None for x in node.operands[self.data_start :]]
         return [None, *parameters, *[None] * len(self.code.buffers), *data]
 
 
 @dataclass(frozen=True, eq=False)
 class CustomGradient(_Interpreted):
-    """Outputs: the gradients of the parameters, then of the data that is float."""
+    """Outputs: the gradients of the parameters that are not frozen, then of the data that is float."""
 
     forward: Custom
 
     def infer(self, residual: Value, *rest: Value) -> list[Spec]:
-        inputs = rest[len(self.forward.specs) :]
-        parameters, data = inputs[1 : 1 + len(self.forward.code.parameters)], inputs[self.forward.data_start :]
-        return [value.spec for value in (*parameters, *data) if value.is_float]
+        inputs, code = rest[len(self.forward.specs) :], self.forward.code
+        trained = [value for name, value in zip(code.parameters, inputs[1:], strict=False) if name not in code.frozen]
+        return [value.spec for value in (*trained, *inputs[self.forward.data_start :]) if value.is_float]
 
     def compute(self, held: Array, *rest: Array) -> list[Array]:
         residual, forward = held.item(), self.forward
@@ -95,7 +95,7 @@ class CustomGradient(_Interpreted):
             else []
         )
         totals = residual.context.gradients.items()
-        parameters = [np.zeros(*parameter.spec) if total is None else total for parameter, total in totals]
+        parameters = [np.zeros(*own.spec) if total is None else total for own, total in totals if own.requires_grad]
         return [*parameters, *(gradient for gradient in gradients if gradient is not None)]
 
 

@@ -50,6 +50,7 @@ class UserCode:
 
     layer: Any
     parameters: tuple[str, ...]
+    frozen: frozenset[str]  # those of the parameters that need no gradient
     buffers: tuple[str, ...]
     arguments: Structure  # of the tuple that `compute` takes before the context
     training: bool
@@ -61,7 +62,9 @@ class UserCode:
         """Call `compute` on a copy of the layer. Returns its result, the way back, and the buffers as it left them."""
         layer, rest = copy.copy(self.layer), iter(arrays)
         parameters = {name: Parameter.around(next(rest)) for name in self.parameters}
-        buffers = {name: Buffer.around(next(rest).copy()) for name in self.buffers}
+        for name in self.frozen:
+            parameters[name]._requires_grad = False  # the setter would outdate programs
+        buffers = {name: Buffer.around(copy.deepcopy(next(rest))) for name in self.buffers}
         vars(layer).update(parameters, **buffers)
         context = Context(
             self.training, key, self.salt, list(parameters.values()), functools.partial(self._locate, key, arrays)
