@@ -8,7 +8,6 @@ configuration and arrays.
 
 import json
 import os
-import uuid
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import Any
 import safetensors
 import safetensors.numpy
 
+from containers.formats.drafts import draft_of
 from containers.graph.errors import FormatError
 from containers.graph.room import blanks, instalments_of
 from containers.graph.stored import Stored
@@ -42,24 +42,11 @@ def save(model: Module, path: str | os.PathLike[str]) -> None:
     tensors = {own[0]: stored.latest() for stored, own in names.items()}
     metadata["crc32"] = _checksum(metadata, tensors.values())
 
-    target = Path(path).resolve()
-    if os.fspath(path).endswith(os.sep) or (target.exists() and not target.is_file()):
-        kind: type[OSError] = IsADirectoryError if target.is_dir() or not target.exists() else OSError
-        raise kind(f"cannot save to {path}: it names a folder or a device, not a file")
-    draft = target.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
-        draft.touch(exist_ok=False)
-        mode = (target if target.exists() else draft).stat().st_mode
-        safetensors.numpy.save_file(tensors, draft, metadata)
-        draft.chmod(mode)
-        with draft.open("rb") as written:
-            os.fsync(written.fileno())
-        draft.replace(target)
-    except (OSError, safetensors.SafetensorError) as error:
-        kind = type(error) if isinstance(error, OSError) else OSError
-        raise kind(f"cannot save to {path}: {getattr(error, 'strerror', None) or error}") from error
-    finally:
-        draft.unlink(missing_ok=True)
+    with draft_of(path) as draft:
+        try:
+            safetensors.numpy.save_file(tensors, draft, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from error
 
 
 def load(path: str | os.PathLike[str], custom: Iterable[type] = (), into: Module | None = None) -> Module:
