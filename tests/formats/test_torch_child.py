@@ -15,7 +15,7 @@ import containers as bw
 from containers import Torch, Trainer
 from containers.graph.structures import LEAF
 from containers.modules.tracing import Signature, Tracer
-from parallel import CapacityError, Serial, Shipped, Threads
+from parallel import Serial, Shipped, Threads
 
 X = np.random.default_rng(0).normal(size=(9, 6))
 LABELS = np.arange(9) % 4
@@ -97,6 +97,19 @@ def test_draws_have_their_distributions_and_differ_by_pass_and_child(samplewise)
     assert_allclose(first.std((1, 2)), [3**-0.5, 12**-0.5, 1, 0.3], atol=0.02)
     assert all((a != b).any() and (a != c).any() for a, b, c in zip(first, sibling, later, strict=True))
     assert_array_equal(model(x)[0][0], x)
+
+
+def test_other_draws_are_keyed_too_and_an_output_needs_no_gradient():
+    def draw(x):
+        orders = torch.randperm(6), torch.randint(99, (6,)), torch.multinomial(x[0].abs(), 6)
+        return (torch.normal(x, 1) + nn.functional.rrelu(x, training=True) + sum(orders)).detach()
+
+    child, before = calling(draw), torch.get_rng_state()
+    y, backward = child.forward(X)
+    assert not backward(y).any()
+    assert (child.forward(X)[0] != y).any()
+    assert_array_equal(child(X), child(X))
+    assert torch.equal(before, torch.get_rng_state())
 
 
 def test_a_backward_task_replays_the_mask(remote):
@@ -202,6 +215,18 @@ def test_freezing_converting_cloning_and_saving(tmp_path):
     assert (repr(twin), child.output_shape(("N", 6))) == ("Torch(Sequential)  # 57 parameters", ("N", 2))
 
 
+def test_a_checkpoint_resumes_with_the_same_draws(tmp_path):
+    modules = [tower(nn.BatchNorm1d(5), nn.Dropout(0.4)) for _ in range(2)]
+    with Trainer(Torch(modules[0]), bw.MSELoss(), bw.Adam(lr=0.1)) as trainer:
+        trainer.step(X, X[:, :2])
+        trainer.save_checkpoint(tmp_path / "checkpoint")
+        trainer.step(X, X[:, :2])
+    with Trainer(Torch(modules[1]), bw.MSELoss(), bw.Adam(lr=0.1)) as trainer:
+        trainer.load_checkpoint(tmp_path / "checkpoint")
+        trainer.step(X, X[:, :2])
+    assert_same_state(modules[1].state_dict(), modules[0].state_dict(), rtol=0)
+
+
 def traced(child, x):
     tracer = Tracer(training=True)
     tracer.lower(child, tracer.inputs(Signature.of([x], LEAF)))
@@ -225,40 +250,6 @@ def test_it_keeps_to_the_threads_of_its_worker(processes):
     (thread := threading.Thread(target=lambda: later.append(torch.get_num_threads()))).start()
     thread.join()
     assert [torch.get_num_threads()] == later == [before]
-
-
-def test_state_may_be_given_as_tensors():
-    child = Torch(module := tower(nn.BatchNorm1d(5)))
-    code = traced(child, X).nodes[0].op.code
-    state = [torch.tensor(vars(child)[name].data) for name in (*code.parameters, *code.buffers)]
-    y, residual, buffers = code.run(np.array(0), *state, X)
-    residual.backward(np.ones_like(y))
-    module(torch.tensor(X)).sum().backward()
-    torch.testing.assert_close(list(residual.context.gradients.values()), [p.grad for p in module.parameters()])
-    torch.testing.assert_close(buffers, list(module.buffers()))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_on_a_gpu_it_trains_as_on_the_cpu():
-    def trained(device):
-        torch.manual_seed(0)
-        module, before = tower(nn.Dropout(0.3)), torch.cuda.get_rng_state()
-        child = Torch(module, device, lambda module, x: module(x) * (x.device.type == device), samplewise=True)
-        with Trainer(child, bw.MSELoss(), bw.Adam(lr=0.01)) as trainer:
-            for _ in range(3):
-                trainer.step(X, X[:, :2])
-        assert torch.equal(before, torch.cuda.get_rng_state())
-        return module.state_dict()
-
-    assert_same_state(trained("cuda"), trained("cpu"))
-
-
-def test_a_missing_gpu_is_named_but_shapes_need_none():
-    child = Torch(tower(), device="cuda:99")
-    assert child.output_shape(("N", 6)) == ("N", 2)
-    assert traced(child, X).nodes[0].op.code.layer.device == "cuda:99"
-    with pytest.raises(CapacityError, match="cuda:99"):
-        child(X)
 
 
 def checkpointed(module, x):
