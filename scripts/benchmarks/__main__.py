@@ -11,7 +11,8 @@ from pathlib import Path
 
 from parallel.cores import available_cores
 
-from .contenders import FAN_OUT, INFERENCE, ON_RAY, TRAINING
+from .classics import CLASSICS
+from .contenders import BESIDE_NATIVE, FAN_OUT, INFERENCE, ON_RAY, TRAINING
 from .models import MODELS, UNTUNED
 from .race import Pace
 from .runner import BenchmarkError
@@ -31,6 +32,10 @@ _LEGEND = """contenders:
   jax          one jitted function
   onnxruntime  inference, with all graph optimisations
 
+in the imports suite:
+  branchwise   what from_torch makes of the PyTorch model
+  native       the same model, written for Branchwise
+
 in the workers suite, where each has two workers of one thread:
   branchwise       Trainer.step on Processes or Ray
   data             the same with strategy="data"
@@ -49,8 +54,8 @@ def parse_options() -> argparse.Namespace:
     )
     for option, names, default in (
         ("--suites", [*SUITES, "all"], ["training"]),
-        ("--models", [*MODELS, *UNTUNED], []),
-        ("--contenders", [*TRAINING | INFERENCE | ON_RAY | FAN_OUT], []),
+        ("--models", [*MODELS | UNTUNED | CLASSICS], []),
+        ("--contenders", [*TRAINING | INFERENCE | BESIDE_NATIVE | ON_RAY | FAN_OUT], []),
         ("--settings", [*SETTINGS], []),
     ):
         summary = f"any of: {', '.join(names)} (default: {' '.join(default) or 'all'})"

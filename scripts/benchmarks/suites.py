@@ -14,7 +14,19 @@ from . import operations as single
 from . import planning, twin
 from . import startup as waiting
 from . import workers as pairs
-from .contenders import INFERENCE, OURS, PEERS, PRODUCTS, PYTORCH, TRAINING, Contender
+from .classics import CLASSICS
+from .contenders import (
+    BESIDE_NATIVE,
+    BESIDE_ONNXRUNTIME,
+    BESIDE_PYTORCH,
+    INFERENCE,
+    OURS,
+    PEERS,
+    PRODUCTS,
+    PYTORCH,
+    TRAINING,
+    Contender,
+)
 from .description import Case, Input, nn
 from .job import Job
 from .models import MODELS, UNTUNED, dense
@@ -121,6 +133,30 @@ def inference(choice: Choice) -> Table:
     return table
 
 
+def imports(choice: Choice) -> Table:
+    """Turns are half as long as elsewhere, since there are so many."""
+    table = Table(
+        "Models imported from PyTorch, ms", [*BESIDE_NATIVE | BESIDE_PYTORCH | INFERENCE, "best peer", "ratio"]
+    )
+    pace = replace(choice.pace, seconds=choice.pace.seconds / 2)
+    for cases, everyone, work, measure in (
+        (MODELS, BESIDE_NATIVE, "training", _train),
+        (CLASSICS, BESIDE_PYTORCH, "training", _train),
+        ({name: replace(case, rows=1) for name, case in CLASSICS.items()}, BESIDE_ONNXRUNTIME, "inference", _infer),
+    ):
+        contenders = _chosen(everyone, choice.contenders)
+        for name, case in _chosen(cases, choice.models).items() if contenders else ():
+            with twin.job_for(case) as job:
+                if "onnxruntime" in contenders:
+                    twin.export(job)
+                label = f"{name}, {work}, batch {case.rows}"
+                table.rows[label] = _compared(label, measure(job, contenders, pace), everyone.keys() - {OURS})
+    table.note = (
+        "Here branchwise runs what from_torch made of the PyTorch model, and native the same model written for it."
+    )
+    return table
+
+
 def memory(choice: Choice) -> Table:
     contenders = _chosen({name: TRAINING[name] for name in (OURS, "eager", "tuned")}, choice.contenders)
     table = Table(
@@ -176,5 +212,17 @@ def startup(choice: Choice) -> Table:
 
 SUITES = {
     suite.__name__: suite
-    for suite in (training, untuned, inference, memory, operations, fitting, workers, planner, predictions, startup)
+    for suite in (
+        training,
+        untuned,
+        inference,
+        imports,
+        memory,
+        operations,
+        fitting,
+        workers,
+        planner,
+        predictions,
+        startup,
+    )
 }

@@ -41,6 +41,10 @@ TRAINING = {
     **PEERS,
 }
 INFERENCE = {OURS: Contender("branchwise", "infer"), "onnxruntime": Contender("onnx", "infer")}
+_IMPORTED = {OURS: Contender("branchwise", "train", {"imported": True})}
+BESIDE_NATIVE = _IMPORTED | {"native": TRAINING[OURS]}
+BESIDE_PYTORCH = _IMPORTED | {name: PYTORCH[name] for name in ("eager", "tuned")}
+BESIDE_ONNXRUNTIME = INFERENCE | {OURS: Contender("branchwise", "infer", {"imported": True})}
 PRODUCTS = {
     OURS: Contender("branchwise", "infer"),
     "numpy": Contender("blas", "multiply"),

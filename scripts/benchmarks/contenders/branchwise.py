@@ -9,7 +9,11 @@ from ..job import Job, Step
 from . import WORKERS
 
 
-def _model(job: Job) -> containers.Module:
+def _model(job: Job, imported: bool = False) -> containers.Module:
+    if imported:
+        from .pytorch import model_of
+
+        return containers.from_torch(model_of(job), job.sample())
     model = job.case.model.build(containers)
     model.load_state_dict(job.weights())
     return model
@@ -25,9 +29,9 @@ def _engine(name: str | None) -> parallel.Engine | None:
     return getattr(parallel, name)() if name else None
 
 
-def train(job: Job, engine: str | None = None, **options: Any) -> Step:
+def train(job: Job, engine: str | None = None, imported: bool = False, **options: Any) -> Step:
     batch, loss = job.batches(), containers.CrossEntropyLoss()
-    trainer = containers.Trainer(_model(job), loss, _optimizer(job), engine=_engine(engine), **options)
+    trainer = containers.Trainer(_model(job, imported), loss, _optimizer(job), engine=_engine(engine), **options)
     return lambda number: trainer.step(*batch(number))
 
 
@@ -46,8 +50,8 @@ def train_by_hand(job: Job, **options: Any) -> Step:
     return step
 
 
-def infer(job: Job) -> Step:
-    batch, model = job.batches(), _model(job)
+def infer(job: Job, imported: bool = False) -> Step:
+    batch, model = job.batches(), _model(job, imported)
     return lambda number: model(batch(number)[0])
 
 

@@ -22,6 +22,24 @@ class Towers(nn.Sequential):
         return self.merge([child(x) for child, x in zip(self, inputs, strict=True)])
 
 
+class DenseBlock(nn.Sequential):
+    """As DenseNets are usually written: each layer joins a list of all earlier features."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = [x]
+        for layer in self:
+            features.append(layer(torch.cat(features, 1)))
+        return torch.cat(features, 1)
+
+
+class Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        main, shortcut = self
+        y = main(x)
+        y += shortcut(x)
+        return y.relu_()
+
+
 class Permute(nn.Module):
     def __init__(self, *dims: int) -> None:
         super().__init__()
@@ -48,6 +66,8 @@ class ChannelsLastAdaptiveMaxPool1d(nn.AdaptiveMaxPool1d):
 _PLAIN = vars(nn) | {
     "Concat": Concat,
     "Concatenate": lambda: functools.partial(torch.cat, dim=1),
+    "DenseBlock": DenseBlock,
+    "Residual": Residual,
     "Towers": Towers,
     "Permute": Permute,
     "ReLU": lambda: nn.ReLU(inplace=True),
