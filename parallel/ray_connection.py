@@ -26,6 +26,7 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+_ADDRESSES = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS")
 
 
 def quiet_home(folder: Path) -> dict[str, str]:
@@ -89,7 +90,7 @@ def _private_cluster() -> Iterator[None]:
     import ray
 
     access = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    with _supervised_head(access) as address, quiet_driver(access):
+    with supervised_head(access) as (address, _), quiet_driver(access):
         try:
             ray.init(address, logging_level=logging.ERROR, runtime_env={"env_vars": {"HOME": str(Path.home())}})
             yield
@@ -98,9 +99,10 @@ def _private_cluster() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _supervised_head(access: Mapping[str, str]) -> Iterator[str]:
+def supervised_head(access: Mapping[str, str], takes_jobs: bool = False) -> Iterator[tuple[str, Path]]:
+    """Yields its address, which is its dashboard's if it takes jobs, and the folder of its files."""
     folder = Path(tempfile.mkdtemp(prefix="bw"))  # short, because Ray's socket paths must be
-    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+    environment = {name: value for name, value in os.environ.items() if name not in _ADDRESSES}
     environment |= {**quiet_home(folder), **access, "PYTHONUSERBASE": site.getuserbase()}
     reading, writing = os.pipe()
     with open(reading) as report, tempfile.TemporaryFile("w+") as log:
@@ -110,6 +112,7 @@ def _supervised_head(access: Mapping[str, str]) -> Iterator[str]:
                 str(folder),
                 available_cores(),
                 writing,
+                takes_jobs,
                 pass_fds=[writing],
                 env=environment,
                 stdout=log,
@@ -119,7 +122,7 @@ def _supervised_head(access: Mapping[str, str]) -> Iterator[str]:
             if not (address := report.readline().strip()):
                 log.seek(0)
                 raise WorkerError(f"the private Ray did not start:\n{log.read()[-2000:]}")
-            yield address
+            yield address, folder
         finally:
             supervisor.terminate()
             supervisor.wait()

@@ -12,7 +12,7 @@ import psutil
 from parallel.lifeline import when_orphaned
 
 
-def main(parent: int, folder: str, cores: int, report: int) -> None:
+def main(parent: int, folder: str, cores: int, report: int, takes_jobs: bool) -> None:
     ending = threading.Event()
 
     def end_everything() -> None:
@@ -28,17 +28,35 @@ def main(parent: int, folder: str, cores: int, report: int) -> None:
     threading.Thread(target=end_everything).start()
     when_orphaned(parent, ending.set)
     try:
-        import ray
-
-        context = ray.init("local", num_cpus=cores, include_dashboard=False, log_to_driver=False, _temp_dir=folder)
+        address = _start_for_jobs(folder, cores) if takes_jobs else _start_for_drivers(folder, cores)
         signal.signal(signal.SIGTERM, lambda *_: ending.set())
-        os.write(report, f"{context.address_info['gcs_address']}\n".encode())
+        os.write(report, f"{address}\n".encode())
         ending.wait()
     except BaseException:
         traceback.print_exc()
     finally:
         ending.set()
         threading.Event().wait()
+
+
+def _start_for_drivers(folder: str, cores: int) -> str:
+    import ray
+
+    context = ray.init("local", num_cpus=cores, include_dashboard=False, log_to_driver=False, _temp_dir=folder)
+    return str(context.address_info["gcs_address"])
+
+
+def _start_for_jobs(folder: str, cores: int) -> str:
+    """`ray.init` gives the job agent a fixed port, which another Ray on this machine may hold."""
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+    from ray._private.utils import write_ray_address
+
+    ports = {"dashboard_port": 0, "dashboard_agent_listen_port": 0}
+    settings = RayParams(num_cpus=cores, include_dashboard=True, no_monitor=True, temp_dir=folder, **ports)
+    node = Node(settings, head=True, shutdown_at_exit=False, spawn_reaper=False)
+    write_ray_address(node.gcs_address, folder)  # or a job may join any Ray that it finds among the processes
+    return str(node.webui_url)
 
 
 def _is_running(process: psutil.Process) -> bool:
