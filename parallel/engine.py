@@ -18,6 +18,7 @@ class Task(NamedTuple):
     function: Callable[[Pool, Sequence[Array], Sequence[Array]], None]
     inputs: Sequence[Array]
     outputs: Sequence[Array]
+    needs_gpu: bool = False
 
 
 class Site(Protocol):

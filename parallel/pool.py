@@ -5,11 +5,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 _NAME = "branchwise"
+_SHARE = ContextVar("share", default=1)
 
 
 class Pool:
@@ -29,6 +31,8 @@ class Pool:
         """Call them side by side, and raise the exception of the first in order that fails."""
         if not functions:
             return
+        share = max(self.threads // len(functions), 1)
+        functions = [functools.partial(_with_share, share, function) for function in functions]
         if len(functions) == 1:
             with _BLAS:
                 functions[0]()
@@ -56,6 +60,11 @@ class Pool:
             raise errors[min(errors)]
 
     @staticmethod
+    def threads_for_caller() -> int:
+        """How many threads of its own a function may use while `run` calls it: an even share of the pool's."""
+        return _SHARE.get()
+
+    @staticmethod
     def current_lane() -> int:
         """The number of the calling thread within its pool. Any that is in none is 0."""
         pool, _, number = threading.current_thread().name.partition("_")
@@ -64,6 +73,14 @@ class Pool:
     def release_threads(self) -> None:
         executor, self._executor = self._executor, self._new_executor()
         executor.shutdown()
+
+
+def _with_share(share: int, function: Callable[[], None]) -> None:
+    token = _SHARE.set(share)
+    try:
+        function()
+    finally:
+        _SHARE.reset(token)
 
 
 class _Blas:

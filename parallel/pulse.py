@@ -18,10 +18,14 @@ def heartbeat_of(pid: int) -> int:
     return time.clock_gettime_ns(~pid << 3 | _SCHEDULER_CLOCK)  # the id that clock_getcpuclockid(3) gives
 
 
-def is_beating(pid: int) -> bool:
-    before = heartbeat_of(pid)
-    time.sleep(4 * BEAT_SECONDS)
-    return heartbeat_of(pid) != before
+def examine(pid: int) -> str:
+    """What is wrong with a process on this host, if anything."""
+    try:
+        before = heartbeat_of(pid)
+        time.sleep(4 * BEAT_SECONDS)
+        return "is frozen" if heartbeat_of(pid) == before else ""
+    except OSError:
+        return "is gone"
 
 
 class Silence:

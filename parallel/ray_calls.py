@@ -19,8 +19,7 @@ def fetch(reference: Any, worker: int) -> Any:
     try:
         return ray.get(reference)
     except ray.exceptions.RayError as error:
-        cause = getattr(error, "cause", None) or error
-        raise WorkerError(f"worker {worker} was lost: {str(cause).splitlines()[0]}") from error
+        raise WorkerError(f"worker {worker} was lost: {str(error).splitlines()[0]}") from error
 
 
 def finished(references: list[Any], timeout: float = 0) -> list[Any]:

@@ -1,5 +1,6 @@
 """Ray actors as a crew. Those on the driver's host are reached as local processes are, and the others through Ray."""
 
+import functools
 import secrets
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from parallel.ray_calls import fetch, finished, remote
 from parallel.ray_seats import Seat
 from parallel.ray_watch import Watch
 from parallel.ray_wire import encode, memory_of
-from parallel.ray_worker import RayWorker
+from parallel.ray_worker import RayWorker, visible_gpus
 from parallel.worker import DRIVER
 
 _ACTOR_THREADS = 4  # one stays, one obeys a far driver, one takes deliveries, one gives its pulse
@@ -22,20 +23,17 @@ class RayCrew(Crew):
     def __init__(self, seats: list[Seat], threads: int, gather: Callable[[list[Any]], list[Any]]) -> None:
         door = Door(DRIVER, secret := secrets.token_bytes(32))
         super().__init__(len(seats), door.post)
-        # Actors take none of the reservation's CPUs, which they would hold for life, so tasks can run beside them.
-        options = {"num_cpus": 0, "max_concurrency": _ACTOR_THREADS}
-        self.seats, self._actors = (
-            seats,
-            [
-                remote(RayWorker)
-                .options(scheduling_strategy=seat.strategy(), **options)
-                .remote(n, self.size, threads, secret)
-                for n, seat in enumerate(seats)
-            ],
-        )
+        self.seats, self._actors = seats, list[Any]()
         # For each worker, the arrays that it was sent ahead: held, so that no other can take their memory.
         self._ahead: dict[int, tuple[dict[Hashable, Hashable], Sequence[Array]]] = {}
         try:
+            # Actors take nothing of the reservation, which they would hold for life, so tasks can run beside them.
+            actor = functools.partial(remote(RayWorker).options, num_cpus=0, max_concurrency=_ACTOR_THREADS)
+            asked = {seat: seat.run(visible_gpus, gpus=seat.gpus) for seat in dict.fromkeys(seats) if seat.gpus}
+            gpus = dict(zip(asked, gather(list(asked.values())), strict=True))
+            for index, seat in enumerate(seats):
+                arguments = index, self.size, threads, secret, gpus.get(seat, seat.lent_gpus)
+                self._actors.append(actor(scheduling_strategy=seat.strategy()).remote(*arguments))
             names, pids = zip(*gather([own.door.remote() for own in self._actors]), strict=True)
             doors = dict(enumerate([door.name, *names], DRIVER))
             gather([own.visit.remote(doors, self._actors) for own in self._actors])

@@ -12,7 +12,7 @@ from parallel.arrays import Form, pack, unpack
 from parallel.cores import available_cores, checked_count
 from parallel.crew import CrewResidents
 from parallel.engine import Engine, Residents, Site, Task
-from parallel.errors import WorkerError, raise_first_failure
+from parallel.errors import CapacityError, WorkerError, raise_first_failure
 from parallel.pool import Pool
 from parallel.ray_calls import fetch, finished, remote
 from parallel.ray_connection import CONNECTION
@@ -29,10 +29,11 @@ class Ray(Engine):
     """Run on a Ray cluster: the one at `address`, else the one that this process is in or RAY_ADDRESS names, else a
     private one on loopback, which is stopped again.
 
-    There is one worker per node unless `workers` says otherwise. `threads`, `gpus` and `resources` are per worker.
-    They are reserved now; if that takes more than `timeout` seconds, `CapacityError` is raised. Inside a Tune
-    trial, or any other placement group, the workers stay within that. When nodes are lost, work goes on with as few
-    as `min_workers`, by default one; with fewer, it waits `timeout` seconds for more.
+    There is one worker per node unless `workers` says otherwise. `threads`, `gpus` and `resources` are per worker,
+    except that with one per node, nodes that have no GPUs take part without. They are reserved now; if that takes more
+    than `timeout` seconds, `CapacityError` is raised. Inside a Tune trial, or any other placement group, the workers
+    stay within that. When nodes are lost, work goes on with as few as `min_workers`, by default one; with fewer, it
+    waits `timeout` seconds for more.
     """
 
     def __init__(
@@ -54,9 +55,9 @@ class Ray(Engine):
         self._has_lost, self._start_seconds = False, 0.0
         with contextlib.ExitStack() as undo:
             is_private = undo.enter_context(CONNECTION.use(address))
-            extras = {name: amount for name, amount in {"GPU": gpus, **(resources or {})}.items() if amount}
+            extras = {name: amount for name, amount in (resources or {}).items() if amount}
             groups = undo.enter_context(contextlib.ExitStack())  # more are added when nodes join
-            reservation = Wish(workers, threads, least, extras).reserve(is_private, timeout, groups)
+            reservation = Wish(workers, threads, least, gpus, extras).reserve(is_private, timeout, groups)
             self._undo = undo.pop_all()
         self._seating, self._task_cpus = reservation.seating, reservation.task_cpus
         self.workers, self.threads = len(self._seating.in_use), reservation.threads
@@ -93,12 +94,14 @@ class Ray(Engine):
             self._run(tasks[start : start + wave], seats)
 
     def _run(self, tasks: Sequence[Task], seats: list[Seat]) -> None:
-        references = []
+        references, with_gpus = [], [seat for seat in seats if seat.gpus]
+        if not with_gpus and any(task.needs_gpu for task in tasks):
+            raise CapacityError(f"a child needs a GPU, but {self!r} has none; reserve it with gpus=")
         for index, task in enumerate(tasks):
-            name, strategy = getattr(task.function, "name", "branchwise"), seats[index % len(seats)].strategy()
-            placed = remote(run_task).options(
-                name=name, num_cpus=self._task_cpus, max_retries=0, scheduling_strategy=strategy
-            )
+            able = with_gpus if task.needs_gpu else seats
+            seat, name = able[index % len(able)], getattr(task.function, "name", "branchwise")
+            needs = {"num_cpus": self._task_cpus, "num_gpus": seat.gpus * task.needs_gpu}
+            placed = remote(run_task).options(name=name, max_retries=0, scheduling_strategy=seat.strategy(), **needs)
             forms = list(map(Form.of, task.outputs))
             references.append(placed.remote(task.function, self.threads, list(map(pack, task.inputs)), forms))
         raise_first_failure(replies := self._gather(len(seats), math.inf, references))

@@ -24,40 +24,50 @@ class Wish:
     workers: int | None
     threads: int | None
     least: int
-    extras: Mapping[str, float]  # per worker, beside CPUs
+    gpus: float
+    extras: Mapping[str, float]  # per worker, beside CPUs and GPUs
 
     def reserve(self, is_private: bool, timeout: float, undo: contextlib.ExitStack) -> Reservation:
         import ray
 
         if (group := ray.util.get_current_placement_group()) is not None:
             return self._within(group)
-        workers, threads = self._counts(list(self._capacities().values()))
-        bundle = {"CPU": _PRIVATE_SHARE if is_private else threads, **self.extras}
-        group = _placement_group(undo, [bundle] * workers, strategy="SPREAD")
-        if not group.wait(timeout):
+        nodes = self._able_nodes()
+        workers, threads = self._counts([resources["CPU"] for resources in nodes.values()])
+        cpus = _PRIVATE_SHARE if is_private else threads
+        with_gpus = self.workers or max(sum(map(self._has_gpus, nodes.values())), 1)
+        bundles = [self._bundle(cpus, index < with_gpus) for index in range(workers)]
+        if not (group := _placement_group(undo, bundles, strategy="SPREAD")).wait(timeout):
             total, free = ray.cluster_resources(), ray.available_resources()
-            asked = ", ".join(f"{amount * workers:g} {name}" for name, amount in bundle.items())
-            offered = ", ".join(f"{total.get(name, 0):g} {name} ({free.get(name, 0):g} free)" for name in bundle)
+            asked = ", ".join(f"{sum(own.get(name, 0) for own in bundles):g} {name}" for name in bundles[0])
+            offered = ", ".join(f"{total.get(name, 0):g} {name} ({free.get(name, 0):g} free)" for name in bundles[0])
             raise CapacityError(
                 f"{workers} workers of {threads} threads need {asked}, each worker on one node, but after"
                 f" {timeout:g} s the cluster has {offered}; ask for less, or raise timeout= if it can grow"
             )
-        reseat = list if self.workers else functools.partial(self._one_per_node, group, bundle, undo)
-        return Reservation(Seating(group, list(range(workers)), self.least, reseat), threads, bundle["CPU"])
+        reseat = list if self.workers else functools.partial(self._one_per_node, group, cpus, undo)
+        return Reservation(Seating(group, list(range(workers)), self.least, reseat), threads, cpus)
 
-    def _capacities(self) -> dict[str, float]:
+    def _bundle(self, cpus: float, with_gpus: bool) -> dict[str, float]:
+        return {"CPU": cpus, **({"GPU": self.gpus} if with_gpus and self.gpus else {}), **self.extras}
+
+    def _has_gpus(self, resources: Mapping[str, float]) -> bool:
+        return resources.get("GPU", 0) >= self.gpus
+
+    def _able_nodes(self) -> dict[str, dict[str, float]]:
         import ray
 
-        return {node["NodeID"]: self._cpus_of(node["Resources"]) for node in ray.nodes() if node["Alive"]}
+        return {
+            own["NodeID"]: own["Resources"] for own in ray.nodes() if own["Alive"] and self._cpus_of(own["Resources"])
+        }
 
-    def _one_per_node(
-        self, first: Any, bundle: dict[str, float], undo: contextlib.ExitStack, seats: list[Seat]
-    ) -> list[Seat]:
+    def _one_per_node(self, first: Any, cpus: float, undo: contextlib.ExitStack, seats: list[Seat]) -> list[Seat]:
         """Ray gives new nodes to the first group's homeless seats. Each further node gets a group of its own."""
-        nodes = [node for node, cpus in self._capacities().items() if cpus and cpus >= bundle["CPU"]]
+        nodes = {node: resources for node, resources in self._able_nodes().items() if resources["CPU"] >= cpus}
         seats, taken = [seat for seat in seats if seat.group is first or seat.node in nodes], nodes_of(first).values()
-        for node in nodes:
+        for node, resources in nodes.items():
             if len(seats) < len(nodes) and node not in taken and all(seat.node != node for seat in seats):
+                bundle = self._bundle(cpus, self._has_gpus(resources))
                 group = _placement_group(undo, [bundle], bundle_label_selector=[{"ray.io/node-id": node}])
                 seats.append(Seat(group, 0, node))
         return seats
@@ -79,7 +89,7 @@ class Wish:
     def _cpus_of(self, resources: Mapping[str, float]) -> float:
         """Those of a node or bundle, if that could hold a worker."""
         fits = all(resources.get(name, 0) >= amount for name, amount in {"CPU": 1, **self.extras}.items())
-        return resources["CPU"] if fits else 0
+        return resources["CPU"] if fits and (self._has_gpus(resources) or not self.workers) else 0
 
     def _counts(self, capacities: list[float]) -> tuple[int, int]:
         """By default, a worker for each capacity, and the most threads that each of them can have."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from parallel.errors import CapacityError
 from parallel.ray_calls import finished, remote
+from parallel.ray_worker import visible_gpus
 
 _LOOK_SECONDS = 1  # between looks for new nodes, however short the epochs are
 
@@ -26,7 +27,13 @@ class Seat:
     """A bundle of a placement group. Ray moves that to another node, if it can, when it has given up its own."""
 
     def __init__(self, group: Any, bundle: int, node: str) -> None:
+        import ray
+
         self.group, self.bundle, self.node = group, bundle, node
+        # A Tune trial holds all of its own bundle, so a worker there can only be shown the same GPUs.
+        is_callers = bundle == 0 and group == ray.util.get_current_placement_group()
+        self.gpus: float = 0 if is_callers else group.bundle_specs[bundle].get("GPU", 0)
+        self.lent_gpus = visible_gpus() if is_callers else ""
         self.question: Any = None
 
     def strategy(self, anywhere_in_group: bool = False) -> Any:
@@ -34,8 +41,10 @@ class Seat:
 
         return PlacementGroupSchedulingStrategy(self.group, -1 if anywhere_in_group else self.bundle)
 
-    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return remote(function).options(num_cpus=0, scheduling_strategy=self.strategy()).remote(*arguments)
+    def run(self, function: Callable[..., Any], *arguments: Any, gpus: float = 0) -> Any:
+        return (
+            remote(function).options(num_cpus=0, num_gpus=gpus, scheduling_strategy=self.strategy()).remote(*arguments)
+        )
 
     def ask(self) -> None:
         import ray

@@ -3,7 +3,7 @@
 from typing import Any
 
 from parallel.errors import WorkerError
-from parallel.pulse import SILENCE_SECONDS, Silence, is_beating
+from parallel.pulse import SILENCE_SECONDS, Silence, examine
 from parallel.ray_calls import fetch, finished
 from parallel.ray_seats import Seat
 
@@ -21,13 +21,13 @@ class Watch:
 
     def check(self) -> None:
         for answer in finished(self._questions)[:1]:
-            if not fetch(answer, self._worker):
-                raise WorkerError(f"worker {self._worker} (pid {self._pid}) is frozen")
+            if complaint := fetch(answer, self._worker):
+                raise WorkerError(f"worker {self._worker} (pid {self._pid}) {complaint}")
             self._questions, self._answers = [], self._answers + 1
         seconds = self._silence.seconds(self._answers)
         if seconds >= _ASK_SECONDS and not self._questions:
             self._questions.append(self._actor.pulse.remote())
         if seconds >= SILENCE_SECONDS and len(self._questions) == 1:
-            self._questions.append(self._seat.run(is_beating, self._pid))
+            self._questions.append(self._seat.run(examine, self._pid))
         if seconds >= SILENCE_SECONDS + _WITNESS_SECONDS:
             raise WorkerError(f"worker {self._worker} was lost: its host has been silent for {seconds:.0f} s")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from parallel.arrays import Array, Form, Packed, pack, unpack
+from parallel.errors import WorkerError
 from parallel.lifeline import when_orphaned
 from parallel.neighbours import Door
 from parallel.pool import Pool
@@ -16,7 +17,13 @@ from parallel.ray_wire import Decoder, encode
 from parallel.worker import DRIVER, Address, Letter, Worker, attempt
 
 _KEPT_AHEAD = 2  # those for this call, and those for the next, which may overtake it
+_GPUS = "CUDA_VISIBLE_DEVICES"
 _pool_of = functools.cache(Pool)
+
+
+def visible_gpus() -> str:
+    """Those that Ray has given to this task."""
+    return os.environ.get(_GPUS, "")
 
 
 def run_task(function: Callable[..., None], threads: int, inputs: list[Packed], forms: list[Form]) -> Any:
@@ -33,7 +40,8 @@ def run_task(function: Callable[..., None], threads: int, inputs: list[Packed], 
 class RayWorker(Worker):
     """An actor. What comes from other hosts arrives on threads beside the one that computes."""
 
-    def __init__(self, index: int, count: int, threads: int, secret: bytes) -> None:
+    def __init__(self, index: int, count: int, threads: int, secret: bytes, gpus: str) -> None:
+        os.environ[_GPUS] = gpus
         self._door = Door(index, secret)
         super().__init__(index, count, threads, self._door.post)
         self._letters: queue.SimpleQueue[Letter] = queue.SimpleQueue()
@@ -46,12 +54,15 @@ class RayWorker(Worker):
         when_orphaned(os.getppid(), lambda: os._exit(1))
         return self._door.name, os.getpid()
 
-    def pulse(self) -> bool:
-        """It fails if a letter did not arrive, whose reader would wait for ever although both workers are alive."""
+    def pulse(self) -> str:
+        """Any complaint. The reader of a letter that did not arrive would wait for ever, though both workers live."""
         receipts = dict(self._receipts)
-        for receipt in finished(list(receipts)):
-            fetch(receipt, receipts[receipt])
-        return True
+        try:
+            for receipt in finished(list(receipts)):
+                fetch(receipt, receipts[receipt])
+        except WorkerError as error:
+            return f"cannot reach a peer: {error}"
+        return ""
 
     def visit(self, doors: dict[int, str], peers: list[Any]) -> None:
         self._peers = peers

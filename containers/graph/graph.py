@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from containers.graph.cuts import Cut, RowAxes, Shard
 from containers.graph.errors import LabelError, ShapeError
-from containers.graph.values import KERNEL_DTYPES, Array, DType, Shape, Spec, Value
+from containers.graph.values import HOST, KERNEL_DTYPES, Array, DType, Shape, Spec, Value
 from containers.graph.views import Layout, View
 from containers.kernels.compiler import Binding
 from containers.kernels.machine import BYTES_PER_NANOSECOND, FLOPS_PER_NANOSECOND
@@ -123,6 +123,11 @@ class Op(ABC):
     def piece(self, node: "Node", cut: Cut, shard: Shard) -> "Op":
         """The operation for one shard, where that has other settings."""
         return self
+
+    @property
+    def device(self) -> str:
+        """Where it computes, and so where a Trainer keeps the state that it reads."""
+        return HOST
 
     def layout_for(self, node: "Node", position: int) -> Layout:
         """What it asks of that input."""

@@ -11,6 +11,7 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]  # while a model is being built, a `Size` may stand in for an int
 Axes: TypeAlias = tuple[str | None, ...]  # their names
 
+HOST = "cpu"  # as a device
 INT64, FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
 KERNEL_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 

@@ -9,7 +9,7 @@ import numpy as np
 from containers.graph.cuts import SUMMED, Cut, RowAxes, Shard
 from containers.graph.graph import Gradients, Graph, Node, Op
 from containers.graph.structures import LEAF, Structure
-from containers.graph.values import FLOAT64, OPAQUE, Array, Spec, Value
+from containers.graph.values import FLOAT64, HOST, OPAQUE, Array, Spec, Value
 from containers.graph.views import Layout
 from containers.ops.broadcast import filled
 from containers.ops.losses import inverse
@@ -37,6 +37,10 @@ class Custom(_Interpreted):
     specs: tuple[Spec, ...]
 
     @property
+    def device(self) -> str:
+        return self.code.device
+
+    @property
     def data_start(self) -> int:
         return 1 + len(self.code.parameters) + len(self.code.buffers)
 
@@ -54,6 +58,7 @@ class Custom(_Interpreted):
         if (
             self.code.layer.samplewise
             and not self.code.buffers
+            and self.device == HOST
             and set(axes[self.data_start :]) == {0}
             and len(rows) == 1
         ):

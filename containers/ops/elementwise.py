@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -53,7 +54,7 @@ class Elementwise(Pointwise):
 
 
 class Add(Elementwise):
-    formula, definition, reuses = formulas.add, np.add, (0, 1)
+    formula, definition, reuses = formulas.add, operator.add, (0, 1)
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
         return [dy, dy]

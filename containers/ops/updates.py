@@ -29,6 +29,10 @@ def _merged(values: Array, ids: Array) -> tuple[Array, Array]:
     return rows, sums
 
 
+def _squared_norm(x: Any) -> float:
+    return float(np.square(x, dtype=np.float64).sum() if isinstance(x, np.ndarray) else x.double().square().sum())
+
+
 def _as_rows(code: Emitter, values: View, ids: View | None, table_rows: int | None = None) -> kernels.Gradient:
     """A gradient as kernels read it. With `table_rows`, a sparse one is to be read for every row of its table."""
     absent = Pointer(INT64)
@@ -59,7 +63,7 @@ class Squares(Op):
 
     def compute(self, values: Array, ids: Array | None) -> list[Array]:
         squares = np.zeros(_row_count(values, ids))
-        squares[:1] = np.square(values if ids is None else _merged(values, ids)[1], dtype=np.float64).sum()
+        squares[:1] = _squared_norm(values if ids is None else _merged(values, ids)[1])
         return [squares]
 
     def layout_for(self, node: Node, position: int) -> Layout:
@@ -87,8 +91,9 @@ class Update(Op):
     rule: ClassVar[kernels.Rule]
 
     @abstractmethod
-    def change(self, momentum: float, step: float, slope: Array, *slots: Any) -> Array:
-        """What to subtract from the weights at a rate of 1. It updates the slots in place."""
+    def change(self, momentum: float, step: float, slope: Any, *slots: Any) -> Any:
+        """What to subtract from the weights at a rate of 1. It updates the slots in place. It keeps to operators,
+        so that it works on a GPU's tensors too."""
 
     def infer(self, *inputs: Value | None) -> list[Spec]:
         return [TOKEN]
@@ -133,43 +138,43 @@ class Update(Op):
 class SgdUpdate(Update):
     rule = kernels.SGD
 
-    def change(self, momentum: float, step: float, slope: Array, *slots: Any) -> Array:
+    def change(self, momentum: float, step: float, slope: Any, *slots: Any) -> Any:
         (dampening, nesterov), velocity = self.settings, slots[0]
         if velocity is None:
             return slope
         velocity[...] = momentum * velocity + slope * (1 if step == 1 else 1 - dampening)
-        return np.asarray(slope + momentum * velocity if nesterov else velocity)
+        return slope + momentum * velocity if nesterov else velocity
 
 
 class AdamUpdate(Update):
     rule = kernels.ADAM
 
-    def change(self, momentum: float, step: float, slope: Array, *slots: Any) -> Array:
+    def change(self, momentum: float, step: float, slope: Any, *slots: Any) -> Any:
         (second, epsilon), (means, squares, _) = self.settings, slots
         means[...] = momentum * means + (1 - momentum) * slope
         squares[...] = second * squares + (1 - second) * slope * slope
-        return np.asarray(means / (1 - momentum**step) / (np.sqrt(squares / (1 - second**step)) + epsilon))
+        return means / (1 - momentum**step) / ((squares / (1 - second**step)) ** 0.5 + epsilon)
 
 
 class AdagradUpdate(Update):
     rule = kernels.ADAGRAD
 
-    def change(self, momentum: float, step: float, slope: Array, *slots: Any) -> Array:
+    def change(self, momentum: float, step: float, slope: Any, *slots: Any) -> Any:
         (decay, epsilon), squares = self.settings, slots[0]
         squares += slope * slope
-        return np.asarray(slope / (1 + (step - 1) * decay) / (np.sqrt(squares) + epsilon))
+        return slope / (1 + (step - 1) * decay) / (squares**0.5 + epsilon)
 
 
 class RmspropUpdate(Update):
     rule = kernels.RMSPROP
 
-    def change(self, momentum: float, step: float, slope: Array, *slots: Any) -> Array:
+    def change(self, momentum: float, step: float, slope: Any, *slots: Any) -> Any:
         (alpha, epsilon), (squares, velocity, means) = self.settings, slots
         squares[...] = alpha * squares + (1 - alpha) * slope * slope
         if means is not None:
             means[...] = alpha * means + (1 - alpha) * slope
-        slope = slope / (np.sqrt(squares if means is None else np.maximum(squares - means * means, 0)) + epsilon)
+        slope = slope / ((squares if means is None else (squares - means * means).clip(0)) ** 0.5 + epsilon)
         if velocity is None:
-            return np.asarray(slope)
+            return slope
         velocity[...] = momentum * velocity + slope
-        return np.asarray(velocity)
+        return velocity

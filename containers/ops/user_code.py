@@ -13,7 +13,7 @@ from containers.graph.cuts import Shard
 from containers.graph.errors import ShapeError
 from containers.graph.stored import Buffer, Parameter
 from containers.graph.structures import Structure
-from containers.graph.values import Array, Shape, Spec
+from containers.graph.values import HOST, Array, Shape, Spec
 from containers.ops.dropout import Numbering, salt_of, uniform
 
 Locator = Callable[[int, Shape], Numbering | None]  # of a draw's number and shape
@@ -55,6 +55,7 @@ class UserCode:
     arguments: Structure  # of the tuple that `compute` takes before the context
     training: bool
     salt: int
+    device: str = HOST
     shard: Shard | None = None  # if it gets only some of the batch's rows
     whole_draws: list[Shape] = field(default_factory=list)  # the shapes that it draws for a whole batch
 

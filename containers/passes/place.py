@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from containers.graph.cuts import apportion
 from containers.graph.graph import Branch, Graph, Origin
 from containers.graph.pieces import Piece
+from containers.graph.values import HOST
 
 EVERYWHERE = -1  # in place of a site: each worker runs the node on its shard of the batch
 _SHARED_SIZE = 1 << 14  # a parameter of that many elements is always worth cutting
@@ -23,6 +24,7 @@ class Placement:
     homes: dict[int, list[Piece]] = field(default_factory=dict)  # of each stored array, by its key
     owners: dict[int, list[Piece]] = field(default_factory=dict)  # who updates which part of each parameter
     tables: dict[str, int] = field(default_factory=dict)  # by the path that reads them, if nothing else places it
+    devices: dict[int, str] = field(default_factory=dict)  # of the stored arrays that are not on their worker's host
 
     @property
     def workers(self) -> list[int]:
@@ -57,7 +59,10 @@ class Placement:
         """Give each node its site. Ids go to a table, never the table to them."""
         keys, homes = {value: key for key, value in graph.state.items()}, {}
         for node in graph.nodes:
-            if node.op.reads_table:
+            if node.op.device != HOST:
+                self.devices |= {keys[x]: node.op.device for x in node.operands if x in keys}
+                homes[node] = self.lead if (site := self.site_of(node.origin)) == EVERYWHERE else site
+            elif node.op.reads_table:
                 key, site = keys[node.operands[0]], self.site_of(node.origin)
                 homes[node] = self.homes.setdefault(key, [Piece(key, self.lead if site == EVERYWHERE else site)])[
                     0

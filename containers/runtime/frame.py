@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from containers.graph.graph import Graph, Node
-from containers.graph.values import OPAQUE, Array, DType, Shape, Value
+from containers.graph.values import HOST, OPAQUE, Array, DType, Shape, Value
 from containers.graph.views import Region
 from containers.ops.control import Pause
 from containers.ops.custom import user_layers
@@ -161,14 +161,20 @@ class Frame:
             self._program.shipped[first] = mark, shipped
         inputs = {x: self._array(x) for node in graphs for x in node.operands}
         return [
-            Task(function, [inputs[x] for x in node.operands], [self._array(y, True) for y in node.outputs])
+            Task(
+                function,
+                [inputs[x] for x in node.operands],
+                [self._array(y, True) for y in node.outputs],
+                bool(layers) and any(own.op.device != HOST for own in graphs[node].nodes),
+            )
             for function, node in zip(shipped, graphs, strict=True)
         ]
 
     def _array(self, value: Value, writable: bool = False) -> Array:
         program, view = self._program, self._program.views[value]
         if view.dtype == OPAQUE.dtype:
-            return self._objects.setdefault(view.region, np.empty(*OPAQUE))
+            objects = program.bound if view.region in program.bound else self._objects
+            return objects.setdefault(view.region, np.empty(*OPAQUE))
         if not view.size:
             return np.empty(view.shape, view.dtype)
         itemsize = view.dtype.itemsize

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from containers.graph.graph import Graph
 from containers.graph.pieces import Piece
 from containers.graph.values import Array
+from containers.ops.devices import download, has_device
+from containers.passes.offload import offload
 from containers.runtime.frame import Host, run
 from containers.runtime.gauges import pace, ping
 from containers.runtime.mailboxes import Connection, Mailboxes
@@ -44,13 +46,16 @@ class Resident:
                 self._state[piece][...] = array  # in place, because programs are bound to it
 
     def fetch(self, parts: Sequence[tuple[Piece, Any]]) -> list[Array]:
-        return [self._state[piece][index] for piece, index in parts]
+        arrays = [(self._state[piece], index) for piece, index in parts]
+        return [download(array.item()[index]) if array.dtype == object else array[index] for array, index in arrays]
 
     def install(self, number: int, part: Graph | Shipped, forgotten: Sequence[int]) -> int:
         """Returns the bytes that the program holds."""
         for old in forgotten:
             self._programs.pop(old, None)
         graph = part.unpickle() if isinstance(part, Shipped) else part
+        boxes = {value: box for piece, value in graph.state.items() if (box := self._state[piece]).dtype == object}
+        graph = offload(graph, {value: str(box.item().device) for value, box in boxes.items()}) if boxes else graph
         changes_state, connection = any(node.op.mutates for node in graph.nodes), self._mailboxes.connect(graph)
         program = Program(connection.graph, self._state, self._host.pool.threads)
         self._programs[number] = program, connection, changes_state
@@ -73,6 +78,9 @@ class Resident:
         neighbours = [peer for peer in range(-1, workers) if self._site.is_near(peer)]
         limits = self._site.cores, process_memory(), host_memory()
         return Facts(socket.gethostname(), neighbours, pace(), self._site.pool.threads, *limits)
+
+    def has_device(self, device: str) -> bool:
+        return has_device(device)
 
     def ping(self, peer: int) -> tuple[float, float]:
         return ping(self._site, peer)

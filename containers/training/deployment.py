@@ -127,12 +127,13 @@ class Deployment(Recovering):
     def _plan(self, request: Request) -> Programs:
         residence, strategy = self._residence, self._strategy
         blueprint = draw_up(self._recipe, request, functools.partial(strategy.place, residence.call, request))
-        assert strategy.placement
+        placement = strategy.placement
+        assert placement
         self._hold(state := [blueprint.stored[piece.key] for piece in blueprint.graph.state])
         for stored in state:
-            residence.mirror.include(stored, strategy.placement.homes[stored.key])
+            residence.mirror.include(stored, placement.homes[stored.key], placement.devices.get(stored.key))
         residence.mirror.send()
-        parts = partition(blueprint.graph, residence.sites, strategy.placement.lead, self._halves)
+        parts = partition(blueprint.graph, residence.sites, placement.lead, self._halves)
         residence.install(plan := Programs(blueprint, parts, self._engine.is_remote))
         return plan
 

@@ -7,29 +7,32 @@ from containers.graph.pieces import Piece
 from containers.graph.room import INSTALMENT, blanks, in_instalments, instalments_of
 from containers.graph.stored import Stored
 from containers.graph.values import Array
+from containers.ops.devices import made_on
 from containers.planning.hardware import Call
 
 
 class Mirror:
-    """Threads work on the model's arrays themselves, so for them nothing is ever copied or stale."""
+    """Threads work on the model's arrays themselves, so for them only what is on a GPU is ever copied or stale."""
 
     def __init__(self, call: Call, sites: int, is_remote: bool) -> None:
         self._call, self._sites, self._is_remote = call, sites, is_remote
         self._resident: dict[Piece, Stored] = {}  # what the workers have
         self._unsent: dict[Piece, Stored] = {}  # what is newer at home
         self._pieces: dict[Stored, list[Piece]] = {}
+        self._devices: dict[Stored, str] = {}
         self.is_stale = False
 
-    def include(self, stored: Stored, pieces: Sequence[Piece]) -> None:
+    def include(self, stored: Stored, pieces: Sequence[Piece], device: str | None) -> None:
         if stored not in self._pieces:
             self._pieces[stored] = list(pieces)
+            self._devices |= {stored: device} if device else {}
             self.changed_at_home(stored)
 
     def changed_at_home(self, stored: Stored) -> None:
         self._unsent.update(dict.fromkeys(self._pieces.get(stored, ()), stored))
 
     def changed_on_workers(self) -> None:
-        self.is_stale = True
+        self.is_stale = self._is_remote or bool(self._devices)
 
     def lost_on_workers(self) -> None:
         self._unsent |= self._resident
@@ -41,7 +44,8 @@ class Mirror:
 
     def fetch(self) -> None:
         """Bring the latest numbers home, all or none."""
-        distinct = {piece._replace(site=0): piece for piece in self._resident if piece not in self._unsent}.values()
+        copies = [piece for piece, stored in self._resident.items() if self._is_remote or stored in self._devices]
+        distinct = {piece._replace(site=0): piece for piece in copies if piece not in self._unsent}.values()
         wanted = list({self._resident[piece] for piece in distinct})
         arrived = dict(zip(wanted, blanks([stored.spec for stored in wanted]), strict=True))
         for parts in in_instalments(dict(part for piece in distinct for part in self._parts_of(piece))):
@@ -68,7 +72,8 @@ class Mirror:
         return [sum(sizes[piece] for piece in own) for own in self._by_site(sizes)]
 
     def _source(self, piece: Piece) -> Callable[[], Array]:
-        stored = self._unsent[piece]
+        if (stored := self._unsent[piece]) in self._devices:
+            return functools.partial(made_on, self._devices[stored], stored.source(piece))
         return stored.source(piece) if self._is_remote else functools.partial(piece.of, stored.storage())
 
     def _by_site(self, pieces: Iterable[Piece]) -> list[list[Piece]]:

@@ -64,9 +64,10 @@ class Residence:
 
     def run(self, plan: Programs, inputs: list[Array], coming: Sequence[Array] = ()) -> list[Array]:
         self.install(plan)
+        if plan.changes_state:
+            self.mirror.changed_on_workers()
         if not (plan.changes_state and self._engine.is_remote):
             return plan.results(self.call("run", plan.arguments(inputs)))
-        self.mirror.changed_on_workers()
         with DeferredInterrupt():
             began = time.perf_counter()
             replies = self.call("run", plan.arguments(inputs), plan.ahead(coming) if coming else ())

@@ -55,6 +55,10 @@ class Request(NamedTuple):
     pending: Pending | None = None  # if there are gradients from earlier steps
 
     @property
+    def is_training(self) -> bool:
+        return self.purpose in (Purpose.STEP, Purpose.ACCUMULATE)
+
+    @property
     def rows(self) -> int:
         """Those of the last array, since ids in bags have a length of their own."""
         shapes = [shape for signature in (self.x, self.y) if signature for shape, _ in signature.specs if shape]
@@ -136,7 +140,7 @@ class Traced(NamedTuple):
 
 
 def trace_step(recipe: Recipe, request: Request) -> Traced:
-    tracer = Tracer(training=request.purpose in (Purpose.STEP, Purpose.ACCUMULATE))
+    tracer = Tracer(training=request.is_training)
     output, graph = tracer.lower(recipe.model, tracer.inputs(request.x)), tracer.graph
     outputs, structure = flatten(output)
     figures, seeds = _trace_losses(recipe.objective, request, tracer, output) if request.y else ([], [])

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping
 
+from containers.graph.values import HOST
 from containers.modules.inspection import trace
 from containers.modules.settings import whole
 from containers.modules.symbols import Input
@@ -29,6 +30,7 @@ class Strategy:
                 raise ValueError(f"placement puts '{path}' on worker {worker}, but there are {engine.workers} workers")
         self._name, self._engine, self._recipe = name, engine, recipe
         self._given_pins = dict(pins)
+        self._request: Request | None = None  # that the placement is for
 
     def start_over(self, sites: int) -> None:
         """Pins to workers that there no longer are wrap around. Threads share one site."""
@@ -38,6 +40,10 @@ class Strategy:
 
     def place(self, call: Call, request: Request, sketch: Sketch) -> Placement:
         if self.placement is None:
+            if (first := self._request) and first.is_training and request.is_training and first.rows != request.rows:
+                request = request.with_rows(first.rows)  # the workers may have changed just before a short batch
+                sketch = trace_step(self._recipe, request).sketch
+            self._pin_beside_devices(call, sketch)
             self._request, self._profile = request, functools.cache(functools.partial(profile_of, sketch, self._pins))
             if self._engine.is_remote:
                 self.placement = self._planner(call, self._profile()).best(self._name).placement
@@ -46,6 +52,18 @@ class Strategy:
                 shards = self._engine.workers if SPLIT in STRATEGIES.get(self._name, ()) else 1
                 self.placement = Placement([0] * shards, [1] * shards, EVERYWHERE if shards > 1 else 0, self._pins)
         return self.placement
+
+    def _pin_beside_devices(self, call: Call, sketch: Sketch) -> None:
+        """Children that need a GPU are dealt out among the workers that have one."""
+        children = {node.origin.path: node.op.device for node in sketch.graph.nodes if node.op.device != HOST}
+        answers = {device: call("has_device", [(device,)] * self._sites) for device in set(children.values())}
+        pinned = Placement(pins=dict(self._pins))
+        for turn, (path, device) in enumerate(children.items()):
+            able, pin = [worker for worker, has_it in enumerate(answers[device]) if has_it], pinned.pin_of(path)
+            if not able or (pin is not None and pin not in able):
+                lack = f"worker {pin}, where placement puts it, has none" if able else f"{self._engine!r} has none"
+                raise CapacityError(f"'{path}' needs the device '{device}', but {lack}; on Ray, reserve it with gpus=")
+            self._pins[path] = able[turn % len(able)] if pin is None else pin
 
     def _require_room(self, sketch: Sketch) -> None:
         """Threads need no plan, but a model that cannot fit must be refused before it is filled."""
@@ -64,8 +82,9 @@ class Strategy:
     def explain(self, call: Call) -> Explanation:
         """Of the placement that is in use."""
         request = self._first_request()
+        placement = self.placement or self.place(call, request, trace_step(self._recipe, request).sketch)
         plan = (planner := self._planner(call, self._profile())).best(self._name)
-        plan.placement = self.placement or plan.placement
+        plan.placement = placement
         return self._explanation(repr(self._engine), planner, plan, request)
 
     def what_if(self, call: Call, cluster: Cluster | None, request: Request | None, rows: int | None) -> Explanation:
@@ -82,7 +101,7 @@ class Strategy:
         return self._explanation(f"The best plan for {cluster}", planner, planner.best("auto"), request)
 
     def _first_request(self) -> Request:
-        if self.placement is None:
+        if self._request is None:
             raise RuntimeError("the placement is known from the first batch on; take a step, or pass batch=(x, y)")
         return self._request
 

@@ -60,6 +60,8 @@ class Updater:
         self._stored[buffer.key] = buffer
         pieces = [piece._replace(key=buffer.key) for piece in self._placement.owners[parameter.key]]
         self._placement.homes[buffer.key] = pieces
+        if device := self._placement.devices.get(parameter.key):
+            self._placement.devices[buffer.key] = device
         return self._graph.state.setdefault(owner._replace(key=buffer.key), Value(*owner.spec(buffer.spec)))
 
     # ---- accumulation: a running mean, in which each batch counts as it would in one large batch ----

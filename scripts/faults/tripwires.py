@@ -5,6 +5,7 @@ import json
 import os
 import time
 from pathlib import Path
+from signal import raise_signal
 from typing import Any
 
 import containers as nn
@@ -27,7 +28,8 @@ def gone_off() -> list[float]:
 
 def go_off(path: Path, victim: int, signal: int) -> None:
     path.with_suffix(".done").write_text(str(time.monotonic()))
-    os.kill(victim, signal)
+    # Sent to the process, a stop might let this thread finish its step first.
+    raise_signal(signal) if victim == os.getpid() else os.kill(victim, signal)
 
 
 def trip(*phases: str) -> None:

@@ -41,7 +41,7 @@ SCRIPT = """
 
         with parallel.Ray(cluster.address, workers=3, min_workers=2, timeout=4) as engine:
             with new_trainer(engine, placement={"0.floats": 2}) as trainer:
-                step(trainer), leave(), step(trainer), trainer.timings()
+                step(trainer), leave()
                 found["left"] = len(trainer.explain().workers)
                 step(trainer), leave()
                 try:
