@@ -1,6 +1,9 @@
 """What is computed: containers, layers, losses, optimizers and the Trainer. The engines are in `parallel`."""
 
+from containers.formats.onnx_export.exporting import to_onnx
 from containers.formats.onnx_import import from_onnx
+from containers.formats.pytorch.child import Torch
+from containers.formats.pytorch.importing import from_torch
 from containers.formats.saved import load, save
 from containers.formats.tensorflow_import import from_tensorflow
 from containers.graph.errors import FormatError, LabelError, ShapeError
@@ -48,6 +51,7 @@ from containers.modules.layer import Layer
 from containers.modules.linear import Linear
 from containers.modules.loss import Loss
 from containers.modules.losses import BCEWithLogitsLoss, CrossEntropyLoss, HuberLoss, L1Loss, MSELoss, PerMember
+from containers.modules.masked_softmax import MaskedSoftmax
 from containers.modules.measuring import Expand
 from containers.modules.merges import (
     Add,
@@ -173,6 +177,7 @@ __all__ = [
     "Loss",
     "MSELoss",
     "Map",
+    "MaskedSoftmax",
     "MatMul",
     "MaxPool1d",
     "MaxPool2d",
@@ -218,6 +223,7 @@ __all__ = [
     "Tanh",
     "TensorBoard",
     "TopKAccuracy",
+    "Torch",
     "Towers",
     "Trainer",
     "Upsample",
@@ -234,6 +240,7 @@ __all__ = [
     "from_config",
     "from_onnx",
     "from_tensorflow",
+    "from_torch",
     "load",
     "manual_seed",
     "maximum",
@@ -242,4 +249,5 @@ __all__ = [
     "save",
     "stack",
     "subtract",
+    "to_onnx",
 ]

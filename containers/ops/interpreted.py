@@ -21,7 +21,8 @@ class Interpreted(Op):
 
 
 def _quotient(a: Array, b: Array) -> Any:
-    return (a - np.fmod(a, b)) // b
+    whole = a - np.fmod(a, b)
+    return np.rint(whole / b) if whole.dtype.kind == "f" else whole // b
 
 
 # For each function, its derivative by each operand. One that is not listed is flat, or has no floats.

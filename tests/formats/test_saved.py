@@ -30,7 +30,10 @@ def one_of_each():
     return [
         *(getattr(nn, kind)() for kind in plain.split()),
         *(getattr(nn, kind + axes)(3) for kind in pools.split() for axes in ("1d", "2d")),
-        *(kind(axis=-2) for kind in (nn.Concatenate, nn.Stack, nn.Softmax, nn.LogSoftmax, nn.Normalize)),
+        *(
+            kind(axis=-2)
+            for kind in (nn.Concatenate, nn.Stack, nn.Softmax, nn.LogSoftmax, nn.MaskedSoftmax, nn.Normalize)
+        ),
         *(kind(*pair, axis="C") for kind in (nn.Concat, nn.DepthConcat)),
         *(kind(*pair, merge=nn.Dot(1, True)) for kind in (nn.Branches, nn.Towers)),
         *(kind(2, 4, 3, padding="same", dilation=2, groups=2) for kind in (nn.Conv1d, nn.Conv2d)),
@@ -82,7 +85,7 @@ def path(tmp_path):
 
 def test_every_built_in_module_is_listed():
     kinds = {kind for kind in vars(nn).values() if isinstance(kind, type) and issubclass(kind, nn.Module)}
-    assert kinds - set(map(type, one_of_each())) == {nn.Module, nn.Layer}
+    assert kinds - set(map(type, one_of_each())) == {nn.Module, nn.Layer, nn.Torch}
 
 
 @pytest.mark.parametrize("module", one_of_each(), ids=lambda module: type(module).__name__)
