@@ -9,7 +9,7 @@ import numpy as np
 from containers.graph.sizes import Size, unknown
 from containers.graph.stored import Parameter, Stored
 from containers.graph.structures import LEAF, Structure, as_numbers, flatten
-from containers.graph.values import Array, Spec, Value
+from containers.graph.values import HOST, Array, Spec, Value
 from containers.modules.component import Component
 from containers.modules.module import Module
 from containers.modules.plans import INFERENCE_KEY
@@ -54,7 +54,7 @@ class Layer(Module):
 
     def lower(self, tracer: Tracer, x: Any) -> Any:
         data, arguments = flatten((x,))
-        code, state = user_code(self, tracer, arguments, self._changes_buffers())
+        code, state = user_code(self, tracer, arguments, self._changes_buffers(), self._runs_on())
         structure, specs = (
             self._declared(x, data, state) if self._declares_shape() else self._inferred(code, state, data)
         )
@@ -67,6 +67,9 @@ class Layer(Module):
 
     def _changes_buffers(self) -> bool:
         return True
+
+    def _runs_on(self) -> str:
+        return HOST
 
     def _inferred(self, code: UserCode, state: list[Stored], data: list[Value]) -> Results:
         return _infer(code, state, data)
@@ -83,7 +86,7 @@ class Layer(Module):
 
 
 def user_code(
-    component: Component, tracer: Tracer, arguments: Structure, changes_buffers: bool = True
+    component: Component, tracer: Tracer, arguments: Structure, changes_buffers: bool = True, device: str = HOST
 ) -> tuple[UserCode, list[Stored]]:
     """`component` without its state, and that state: parameters first. Constant buffers count as frozen parameters."""
     state, bare = Component.own_state(component), copy.copy(component)
@@ -99,7 +102,7 @@ def user_code(
     parameters = tuple(name for name, stored in state.items() if isinstance(stored, Parameter) or not changes_buffers)
     frozen = frozenset(name for name in parameters if not getattr(state[name], "requires_grad", False))
     buffers = tuple(name for name in state if name not in parameters)
-    code = UserCode(bare, parameters, frozen, buffers, arguments, tracer.training, tracer.new_salt())
+    code = UserCode(bare, parameters, frozen, buffers, arguments, tracer.training, tracer.new_salt(), device)
     return code, [state[name] for name in parameters + buffers]
 
 

@@ -1,5 +1,6 @@
 """Optimizer updates, and the norm of the gradients that they read."""
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -49,7 +50,7 @@ def _as_rows(code: Emitter, values: View, ids: View | None, table_rows: int | No
 
 
 def _row_count(values: Value | View | Array, ids: Value | View | Array | None) -> int:
-    return ceil_div(values.size, _ROW) if ids is None else ids.size
+    return ceil_div(math.prod(values.shape), _ROW) if ids is None else ids.size
 
 
 @dataclass(frozen=True)

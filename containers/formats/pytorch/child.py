@@ -102,6 +102,9 @@ class Torch(Layer):
     def _changes_buffers(self) -> bool:
         return not self.samplewise
 
+    def _runs_on(self) -> str:
+        return self.device
+
     def lower(self, tracer: Tracer, x: Any) -> Any:
         if "_module" in vars(self):
             self._lend_state()  # astype may have moved it

@@ -10,6 +10,7 @@ from containers.formats.pytorch.calling import BATCH_NORM, arguments_for, as_ten
 from containers.formats.pytorch.draws import KeyedDraws, NoDraws
 from containers.graph.stored import Buffer, Parameter
 from containers.graph.structures import flatten
+from containers.ops.devices import has_device
 from containers.ops.user_code import Context
 from parallel import CapacityError, Pool
 
@@ -19,7 +20,7 @@ class Pass:
     parameter's gradient is of the same kind."""
 
     def __init__(self, layer: Any, x: Any, context: Context) -> None:
-        if layer.device != "cpu" and (torch.device(layer.device).index or 0) >= torch.cuda.device_count():
+        if not has_device(layer.device):
             raise CapacityError(f"a Torch child needs the device '{layer.device}', which its worker does not have")
         self._layer, self._context, self._state = layer, context, layer.distinct_state()
         self._data, self._structure = flatten(x)
