@@ -223,6 +223,10 @@ class Graph:
             self, inputs=list(self.inputs), outputs=list(self.outputs), state=dict(self.state), nodes=list(nodes)
         )
 
+    def has(self, kind: type[Op]) -> bool:
+        """Passes ask this first, since it is much cheaper than the maps below."""
+        return any(issubclass(own, kind) for own in {type(node.op) for node in self.nodes})
+
     def producers(self) -> dict[Value, Node]:
         return {value: node for node in self.nodes for value in node.outputs}
 

@@ -90,6 +90,8 @@ def fuse_arithmetic(graph: Graph) -> Graph:
 
 def normalize_on_reading(graph: Graph) -> Graph:
     """Where only convolutions read a batch norm's result, they normalise as they gather, and it is never stored."""
+    if not graph.has(Normalize):
+        return graph
     readers, outputs = graph.readers(), set(graph.outputs)
     changed: dict[Node, Node] = {}
     for node in graph.nodes:
@@ -108,6 +110,8 @@ def normalize_on_reading(graph: Graph) -> Graph:
 
 def update_from_rows(graph: Graph) -> Graph:
     """An update reads a table's gradient as the rows that it was made from, so the dense one is never written."""
+    if not graph.has(Scatter):
+        return graph
     producers, nodes = graph.producers(), []
     for node in graph.nodes:
         gradient = node.inputs[GRADIENT] if isinstance(node.op, Update) else None

@@ -15,6 +15,8 @@ _FEWEST_POSITIONS = 8  # below this, the dense products are as fast
 def follow_peaks(graph: Graph) -> Graph:
     """The gradient of a global max pool has one element per image and channel. A convolution's gradients read that
     directly, and the dense array is dropped."""
+    if not graph.has(PoolGradient):
+        return graph
     producers, rewriter = graph.producers(), Rewriter(graph)
     for node in graph.nodes:
         upstream = node.inputs[2 if isinstance(node.op, FilterGradient) else 0] if node.inputs else None

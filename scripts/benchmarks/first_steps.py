@@ -21,11 +21,14 @@ def main(name: str) -> None:
     x, labels = case.batch(random), case.labels(random)
     with containers.Trainer(case.model.build(containers), containers.CrossEntropyLoss(), containers.Adam()) as trainer:
         moments = [time.monotonic()]
+        trainer.fit((x, labels), epochs=0, batch_size=case.rows, progress=False)  # which plans, and runs nothing
+        planning = time.monotonic() - moments[0]
         for _ in range(6):
             trainer.step(x, labels)
             moments.append(time.monotonic())
     first, *later = np.diff(moments)
-    print(json.dumps({"import": imported - began, "first": first, "steady": np.median(later), "done_at": moments[1]}))
+    times = {"import": imported - began, "planning": planning, "first": first, "steady": np.median(later)}
+    print(json.dumps(times | {"done_at": moments[1]}))
 
 
 if __name__ == "__main__":

@@ -46,23 +46,31 @@ def _trainer(case: Case, engine: Engine | None, **settings: Any) -> containers.T
     )
 
 
+def _forecast(case: Case, engine: Engine, batch: Any, settings: dict[str, Any]) -> float:
+    with _trainer(case, engine, **settings) as trainer:
+        return trainer.explain(batch=batch).step_time
+
+
 def _race(case: Case, engine: Engine, pace: Pace) -> Row:
-    cache.remember("pace", None)  # so that it is measured again: a shared machine's speed drifts over minutes
+    """The processor is calibrated again for each round, since a shared machine's speed drifts within a minute."""
     random = np.random.default_rng(0)
     batches = [(case.batch(random), case.labels(random)) for _ in range(8)]
     with ExitStack() as stack:
         trainers = {name: stack.enter_context(_trainer(case, engine, **own)) for name, own in STRATEGIES.items()}
-        turns: dict[str, list[float]] = {name: [] for name in trainers}
+        turns, ratios = ({name: list[float]() for name in trainers} for _ in range(2))
         for _ in range(1 + pace.rounds):
+            cache.remember("pace", None)
             for name, trainer in trainers.items():
+                predicted = _forecast(case, engine, batches[0], STRATEGIES[name])
                 trainer.step(*batches[0])
                 moments = [time.perf_counter()]
                 while moments[-1] < moments[0] + pace.seconds:
                     trainer.step(*batches[len(moments) % len(batches)])
                     moments.append(time.perf_counter())
                 turns[name].append(median(np.diff(moments)))
-        measured = {name: 1000 * median(own[1:]) for name, own in turns.items()}
-        errors = {name: 1000 * trainer.explain().step_time / measured[name] for name, trainer in trainers.items()}
+                ratios[name].append(predicted / turns[name][-1])
+    measured = {name: 1000 * median(own[1:]) for name, own in turns.items()}
+    errors = {name: median(own[1:]) for name, own in ratios.items()}
     return measured | {
         "auto over the best": measured["auto"] / min(own for name, own in measured.items() if name != "auto"),
         "predicted over measured": errors["auto"],

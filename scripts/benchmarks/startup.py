@@ -12,7 +12,7 @@ from statistics import median
 def _launch(model: str, cache: str) -> dict[str, float]:
     command, began = [sys.executable, "-m", f"{__package__}.first_steps", model], time.monotonic()
     times = json.loads(subprocess.check_output(command, env=os.environ | {"BRANCHWISE_CACHE": cache}))
-    return times | {"program": times["done_at"] - began, "planning": times["first"] - times["steady"]}
+    return times | {"program": times["done_at"] - began, "extra": times["first"] - times["steady"]}
 
 
 def _warm(models: list[str], cache: str, rounds: int) -> list[dict[str, float]]:
@@ -33,4 +33,6 @@ def measure(rounds: int) -> dict[str, float]:
             "`import containers`": warm["import"],
             "planning 200 branches": few["planning"],
             "planning 2000 branches": many["planning"],
+            "first step less a steady one, 200 branches": few["extra"],
+            "first step less a steady one, 2000 branches": many["extra"],
         }

@@ -204,9 +204,7 @@ def predictions(choice: Choice) -> Table:
 
 def startup(choice: Choice) -> Table:
     rows: dict[str, Row] = {name: {"seconds": s} for name, s in waiting.measure(choice.pace.rounds).items()}
-    note = (
-        "Planning is an ensemble's first step less a steady one, so it includes loading the kernels from their cache."
-    )
+    note = "Planning includes filling the weights and loading the kernels. A first step also touches fresh memory."
     return Table("Start-up", ["seconds"], rows, note)
 
 
