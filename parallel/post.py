@@ -4,6 +4,7 @@ Each process has one inbox, a datagram socket, so a sender never waits for the r
 descriptors. Arrays that lie in shared memory go by reference, and all else in one block, or if small in the datagram.
 """
 
+import errno
 import functools
 import io
 import pickle
@@ -64,7 +65,8 @@ class Post:
         self.heap, self._mappings = Heap(), Mappings()
 
     def send(self, to: int, header: object, content: object) -> object:
-        """Returns what the sender must keep until the receiver has done with the message."""
+        """Returns what the sender must keep until the receiver has done with the message. If the receiver is dead, it
+        raises `ConnectionError`."""
         with self.heap.lock:
             packer = _Packer(self.heap)
             pickled = np.frombuffer(packer.dumps(content), np.uint8)
@@ -75,7 +77,12 @@ class Post:
                 form.over(body, offset)[...] = array
             place = self.heap.locate(body)
             note = pickle.dumps((header, packer.size, size, None if place else body.tobytes()))
-            socket.send_fds(self.outboxes[to], [note], [*(place[:1] if place else ()), *packer.descriptors])
+            try:
+                socket.send_fds(self.outboxes[to], [note], [*(place[:1] if place else ()), *packer.descriptors])
+            except OSError as error:
+                if error.errno == errno.ENOTCONN:  # another sender has had the refusal already
+                    raise ConnectionRefusedError(*error.args) from error
+                raise
         return body, content
 
     def receive(self) -> tuple[Any, Callable[[bool], Any]]:

@@ -93,7 +93,8 @@ class Worker:
         return self.post.heap.allocate(count)
 
     def send(self, peer: int, tag: int, arrays: Sequence[Array]) -> None:
-        self._sent.append(self.post.send(peer, Address(self.call, self.index, tag), arrays))
+        with contextlib.suppress(ConnectionError):  # the driver will notice that the peer is dead
+            self._sent.append(self.post.send(peer, Address(self.call, self.index, tag), arrays))
 
     def receive(self, peer: int, tag: int) -> Sequence[Array]:
         while (wanted := Address(self.call, peer, tag)) not in self._unread:

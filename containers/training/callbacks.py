@@ -101,6 +101,7 @@ class EarlyStopping:
         if self.monitor not in logs:
             hint = "; pass validation= to fit" if self.monitor.removeprefix("val_") in logs else ""
             raise ValueError(f"EarlyStopping monitors '{self.monitor}', but the logs hold only {list(logs)}{hint}")
+        self.stopped_epoch = None
         if self._improves(value := logs[self.monitor]):
             self.best, self.best_epoch, self._waited = value, trainer.epochs, 0
             if self.restore_best_weights:

@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from containers.graph.structures import flatten
 from containers.training.callbacks import Audience
 from containers.training.checkpoints.identity import digest
 from containers.training.checkpoints.run import Record, Run
@@ -15,7 +17,10 @@ from containers.training.data.generators import capture_generators, restore_gene
 from containers.training.history import History
 from containers.training.objective import Outcome, Tally
 from containers.training.progress import FitProgress
+from containers.training.recovery import LOG
 from parallel import DeferredInterrupt
+
+_OPENING_ROWS = 8  # that tell one order of the data from another
 
 
 @dataclass
@@ -47,7 +52,8 @@ class Fit:
         self._shown, self.history, self.is_stopping = shown, History(), False
         self.history.first_epoch = state.epochs + 1
         self._rows, self._tally = 0, routine.new_tally()  # of this epoch so far
-        self._generators = capture_generators(routine.data)  # as they were when it began
+        self._generators: dict[str, Any] = {}  # as they were when it began
+        self._opening = 0  # a checksum of its first batch
         self._is_recorded, self._is_torn = True, False  # a second Ctrl-C may tear a step from its count
 
     @property
@@ -66,33 +72,26 @@ class Fit:
         }
 
     def record(self) -> Record:
-        position = {"rows": self._rows, "tally": self._tally.capture(), "generators": self._generators}
-        return self._summary() | position | {"is_stopping": self.is_stopping, "callbacks": self._audience.capture()}
+        return self._summary() | {
+            "rows": self._rows,
+            "opening": self._opening,
+            "generators": self._generators,
+            "tally": self._tally.capture(),
+            "is_stopping": self.is_stopping,
+            "callbacks": self._audience.capture(),
+        }
 
     def run(self, unfinished_epoch: Record | None) -> History:
-        saved = self._run.catch_up(self._asked) if self._run else None
-        if saved:
-            self.history.update(saved["history"])
-            self.history.first_epoch, self.is_stopping = saved["first_epoch"], saved.get("is_stopping", False)
-        if self._run and saved and "rows" not in saved:  # only its summary is left, since a later call has begun
-            self._run.finish(saved)
-            return self.history
-        if position := saved or unfinished_epoch:
-            self._shown.note(f"resuming after step {self._state.deployment.steps}")
-            self._rows, self._generators = position["rows"], position["generators"]
-            self._tally.restore(position["tally"])
-            restore_generators(self._generators, self._routine.data)
-        self._routine.rehearse()
-        self._run_epochs(saved["callbacks"] if saved else {})
-        if self._run:
-            self._run.finish(self._summary())
-        return self.history
-
-    def _run_epochs(self, callbacks: Mapping[str, Any]) -> None:
         has_failed = True
+        self._routine.rehearse()
         self._audience.notify("on_fit_begin")
         try:
-            self._audience.restore(callbacks)
+            self._generators = capture_generators(self._routine.data)
+            # Only now, since a checkpoint has in it whatever the callbacks did when the call first began.
+            if saved := self._run and self._run.catch_up(self._asked):
+                self._resume(saved)
+            elif unfinished_epoch:
+                self._go_to(unfinished_epoch)
             while self._state.epochs < self._last and (self._rows or not self.is_stopping):
                 self._epoch()
             self._write_checkpoint()
@@ -104,11 +103,33 @@ class Fit:
             raise
         finally:
             self._audience.notify("on_fit_end", failed=has_failed)
+        if self._run:
+            self._run.finish(self._summary())
+        return self.history
+
+    def _resume(self, saved: Record) -> None:
+        """From a call's record, or from its summary if nothing else of it is left."""
+        self.history.update(saved["history"])
+        self.history.first_epoch = saved["first_epoch"]
+        self.is_stopping = saved.get("is_stopping", True) and self._asked <= saved["asked"]
+        if "rows" in saved:
+            self._go_to(saved)
+            self._audience.restore(saved["callbacks"])
+            if self.is_stopping and not self._rows:
+                self._shown.note("this run was stopped by a callback; more epochs would make it go on")
+
+    def _go_to(self, position: Record) -> None:
+        self._shown.note(f"resuming after step {self._state.deployment.steps}")
+        self._rows, self._generators, self._opening = position["rows"], position["generators"], position["opening"]
+        self._tally.restore(position["tally"])
+        self._routine.rehearse()
+        restore_generators(self._generators, self._routine.data)
 
     def _write_checkpoint(self) -> None:
         if self._run and not (self._is_recorded or self._is_torn) and self._state.deployment.is_open:
-            self._run.write(self.record())
-            self._is_recorded = True
+            with DeferredInterrupt():
+                self._run.write(self.record())
+                self._is_recorded = True
 
     def _epoch(self) -> None:
         routine, shown = self._routine, self._shown
@@ -139,10 +160,21 @@ class Fit:
         """The others are read again and dropped, since a loader or a transform has no other way of getting there."""
         left = self._rows
         for batch in batches:
+            if left == self._rows:
+                self._note_opening(batch)
             if (left := left - batch.rows) < 0:
                 return itertools.chain([batch], batches)
             self._shown.skip(batch.rows)
         return iter(())
+
+    def _note_opening(self, batch: Batch) -> None:
+        earlier, self._opening = self._opening, 0
+        for leaf in flatten((batch.x, batch.y))[0]:
+            self._opening = zlib.crc32(b"" if leaf is None else leaf[:_OPENING_ROWS].tobytes(), self._opening)
+        if self._rows and earlier != self._opening:
+            LOG.warning(
+                "the data does not begin as it did before the interruption, so this epoch may drop or repeat rows"
+            )
 
     def _train(self, batches: Iterator[Batch]) -> None:
         """The last batch ends any accumulation, so that none is left untrained."""

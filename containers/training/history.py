@@ -19,9 +19,10 @@ class History(dict[str, list[float]]):
     first_epoch = 1
 
     def add(self, logs: Mapping[str, float]) -> None:
-        """Append one epoch's logs."""
-        for name, value in logs.items():
-            self.setdefault(name, []).append(float(value))
+        """Append one epoch's logs. A figure that an epoch lacks is NaN there."""
+        epochs = max(map(len, self.values()), default=0)
+        for name in {**self, **logs}:
+            self.setdefault(name, [math.nan] * epochs).append(float(logs.get(name, math.nan)))
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
         """A matplotlib Figure with one panel for the loss and for each metric. With `path`, it is also saved there."""

@@ -21,6 +21,7 @@ from containers.planning.hardware import Cluster
 from containers.reports.timings import Timings
 from containers.training.callbacks import Audience
 from containers.training.checkpoints import by_hand
+from containers.training.checkpoints.folder import BY_FIT, BY_HAND, Folder
 from containers.training.checkpoints.places import Place
 from containers.training.checkpoints.run import Checkpoints, Record, Run
 from containers.training.checkpoints.state import TrainingState
@@ -86,6 +87,7 @@ class Trainer:
         self._state, self._runs = TrainingState(recipe, self._deployment, seed), dict[str, Run]()
         self._fit: Fit | None = None
         self._unfinished_epoch: Record | None = None  # of a checkpoint that was loaded
+        self._loaded: Place | None = None
         self._signals = contextlib.ExitStack()
         weakref.finalize(self, self._deployment.abandon).atexit = False
 
@@ -164,6 +166,9 @@ class Trainer:
             return contextlib.nullcontext()
         habits = folder if isinstance(folder, Checkpoints) else Checkpoints(folder)
         place = Place.named(habits.folder)
+        if self._loaded and self._loaded in Folder(place, BY_FIT).checkpoints()[1:]:
+            raise ValueError(f"{place} has gone past {self._loaded.name}, which was loaded; go on in a new folder")
+        self._loaded = None
         return self._runs.setdefault(str(place), Run(place, self._state)).during_call(habits)
 
     def stop(self) -> None:
@@ -231,12 +236,18 @@ class Trainer:
         return self._deployment.timings(reset)
 
     def save_checkpoint(self, path: str | os.PathLike[str]) -> None:
-        """Write all that training needs to go on into a folder, given as a path or a URI, in place of the last such."""
-        by_hand.save(Place.named(path), self._state, self._fit.record() if self._fit else self._unfinished_epoch)
+        """Write all that training needs to go on into a folder, given as a path or a URI. It keeps the last two."""
+        place, call = Place.named(path), self._fit.record() if self._fit else self._unfinished_epoch
+        if (run := self._runs.get(str(place))) and run.folder:
+            run.wait()
+            return by_hand.save(run.folder.for_kind(BY_HAND), self._state, call)
+        with (folder := Folder(place, BY_HAND)).held():
+            return by_hand.save(folder, self._state, call)
 
     def load_checkpoint(self, path: str | os.PathLike[str]) -> None:
         """Go on from the newest checkpoint in a folder, or from a numbered one. If it cannot, nothing changes."""
-        call = by_hand.load(Place.named(path), self._state)
+        call = by_hand.load(place := Place.named(path), self._state)
+        self._loaded = place
         self._unfinished_epoch = call if call and call["rows"] else None
 
     def close(self) -> None:

@@ -91,7 +91,7 @@ class Saboteur:
             type(trainer._deployment).step = step
             timer.start()
             outcome = step(*arguments)
-            timer.join()
+            timer.join(), time.sleep(1)  # a host takes a moment to die
             trainer.timings()
             path.with_suffix(".done").write_text(str(began))
             return outcome

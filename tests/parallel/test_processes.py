@@ -1,9 +1,13 @@
+import contextlib
+import socket
+
 import numpy as np
 import psutil
 import pytest
 
 from containers import Concat, Linear, ReLU, Tanh
 from parallel import Processes
+from parallel.post import Post
 
 
 def test_kept_results_hold_no_descriptors_and_outlive_the_engine():
@@ -28,3 +32,12 @@ def test_a_closed_engine_says_so():
         pass
     with pytest.raises(RuntimeError, match="is closed"):
         Concat(ReLU())(np.ones((1, 1)), engine=engine)
+
+
+def test_every_sender_is_told_alike_that_a_worker_is_dead():
+    inbox, outbox = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+    inbox.close()
+    with contextlib.closing(Post(inbox, {0: outbox})) as post:
+        for _ in range(2):
+            with pytest.raises(ConnectionError):
+                post.send(0, "header", None)

@@ -76,6 +76,11 @@ def read(place: Place) -> Any:
     return put_together(body["data"], arrays)
 
 
+def read_without_arrays(place: Place) -> Any:
+    body = _manifest(place)
+    return put_together(body["data"], [np.zeros(())] * len(body["arrays"]))
+
+
 def _manifest(place: Place) -> Any:
     stream = _read(file := place / MANIFEST)
     try:

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from containers.graph.errors import FormatError
@@ -30,9 +30,17 @@ class Folder:
                 f"{self.place} is in a Ray job's working directory, which Ray deletes with the job;"
                 " give an absolute path on a disk that lasts, or a URI"
             )
+        if files.files_of(self.place):
+            raise ValueError(f"{self.place} is one checkpoint; name the folder that it is in, or use load_checkpoint")
         self.place.make_folder()
         with locked(self.place) as self._check_lock:
             yield
+
+    def for_kind(self, kind: str) -> "Folder":
+        """Under the same lock."""
+        twin = Folder(self.place, kind)
+        twin._check_lock = self._check_lock
+        return twin
 
     def _numbered(self) -> list[tuple[int, str, Place]]:
         matches = [(_NUMBERED.fullmatch(own.name), own) for own in self.place.entries()]
@@ -42,8 +50,8 @@ class Folder:
         """The newest first, whether whole or not."""
         return [own for _, kind, own in self._numbered()[::-1] if kind in self._kinds and files.files_of(own)]
 
-    def read_newest(self) -> Any:
-        """The newest that is whole, or None if none was ever finished."""
+    def read_newest(self) -> tuple[str, Any] | None:
+        """The name and the content of the newest that is whole, or None if none was ever finished."""
         faults = []
         for place in self.checkpoints():
             try:
@@ -54,13 +62,13 @@ class Folder:
                 continue
             if faults:
                 LOG.warning("a checkpoint is damaged or unfinished (%s); falling back to %s", "; ".join(faults), place)
-            return content
+            return place.name, content
         if any(map(files.is_finished, self._damaged)):
             raise FormatError(f"every checkpoint in {self.place} is damaged: {'; '.join(faults)}")
         return None
 
-    def add(self, content: files.Content, keep: int) -> None:
-        """Older ones are deleted only once this is whole."""
+    def add(self, content: files.Content, keep: int, spared: Container[str] = ()) -> str:
+        """Returns its name. Older ones are deleted only once it is whole."""
         assert self._check_lock
         self._check_lock()
         place = self.place / f"{self._kinds[0]}-{max((n for n, _, _ in self._numbered()), default=0) + 1:06}"
@@ -76,5 +84,6 @@ class Folder:
         found = self.checkpoints()
         kept = [own for own in found if own not in self._damaged and files.is_finished(own)][:keep]
         for own in found:
-            if own not in kept:
+            if own not in kept and own.name not in spared:
                 files.delete(own)
+        return place.name

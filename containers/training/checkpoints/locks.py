@@ -2,10 +2,13 @@
 
 import contextlib
 import fcntl
+import os
 import threading
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Iterator
+from typing import IO
 
 from containers.training.checkpoints.places import Place
 
@@ -30,10 +33,21 @@ def _file_lock(folder: Place) -> Iterator[Check]:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise _refusal(folder) from None
+        _LOCKED.add(file)
         try:
             yield lambda: None
         finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # closing would leave it with any forks
+            fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def _close_in_fork() -> None:
+    """A DataLoader's workers would keep the lock for some seconds after their parent was killed."""
+    for file in _LOCKED:
+        file.close()
+
+
+_LOCKED = weakref.WeakSet[IO[str]]()
+os.register_at_fork(after_in_child=_close_in_fork)
 
 
 @contextlib.contextmanager

@@ -19,13 +19,20 @@ def _of_pytorch(data: Any) -> dict[str, Any]:
     return {"torch": torch.default_generator, **given}
 
 
+def _keeps_workers(data: Any) -> bool:
+    return is_a(data, "torch.utils.data", "DataLoader") and bool(data.persistent_workers)
+
+
 def capture_generators(data: Any) -> dict[str, Any]:
     version, words, gauss = random.getstate()
     states = {name: generator.get_state().numpy() for name, generator in _of_pytorch(data).items()}
+    states["has_workers"] = _keeps_workers(data) and data._iterator is not None
     return {"python": (version, np.array(words), gauss), "numpy": np.random.get_state(legacy=False), **states}
 
 
 def restore_generators(saved: Mapping[str, Any], data: Any) -> None:
+    if _keeps_workers(data):  # it draws a seed for them as it starts them, and so not in every epoch
+        data._iterator = iter(data) if saved["has_workers"] else None
     version, words, gauss = saved["python"]
     random.setstate((version, tuple(words.tolist()), gauss))
     np.random.set_state(saved["numpy"])

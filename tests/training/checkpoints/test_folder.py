@@ -8,6 +8,7 @@ import uuid
 
 import fsspec
 import numpy as np
+import psutil
 import pytest
 import safetensors.numpy
 
@@ -199,9 +200,33 @@ def test_saving_by_hand_replaces_only_its_own(tmp_path):
     with new_trainer() as trainer:
         with raises(FileNotFoundError, "no checkpoint"):
             trainer.load_checkpoint(tmp_path)
-        fit(trainer, checkpoint_dir=tmp_path)
+        fit(trainer, checkpoint_dir=tmp_path, callbacks=[At(lambda _: trainer.save_checkpoint(tmp_path), 2)])
         trainer.save_checkpoint(tmp_path), trainer.save_checkpoint(f"file://{tmp_path}")
-    assert names_in(tmp_path) == ["checkpoint-000002", "checkpoint-000003", "saved-000005"]
+    assert names_in(tmp_path) == ["checkpoint-000003", "checkpoint-000004", "saved-000005", "saved-000006"]
+    with nn.Trainer(nn.Linear(2, 2), nn.MSELoss(), nn.SGD()) as other, raises(ValueError, "another model"):
+        other.save_checkpoint(tmp_path)
+
+
+def test_going_back_is_not_undone_in_silence(tmp_path):
+    fit_in(tmp_path)
+    with raises(ValueError, "is one checkpoint"):
+        fit_in(tmp_path / "checkpoint-000002")
+    with new_trainer() as trainer:
+        trainer.load_checkpoint(tmp_path / "checkpoint-000002")
+        with raises(ValueError, "has gone past checkpoint-000002"):
+            fit(trainer, checkpoint_dir=tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_does_not_hold_the_folder(tmp_path):
+    def count_in_a_fork(_):
+        if not (child := os.fork()):
+            os._exit(sum("branchwise.lock" in file.path for file in psutil.Process().open_files()))
+        statuses.append(os.waitpid(child, 0)[1])
+
+    statuses = []
+    fit_in(tmp_path, 1, [At(count_in_a_fork, 1)])
+    assert statuses == [0]
 
 
 def test_state_that_is_not_plain_data_is_named(tmp_path):

@@ -2,6 +2,8 @@
 
 import random
 import shutil
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ from tests.training.stateful import (
     crash,
     fit,
     new_model,
+    new_trainer,
     outcome,
     press_ctrl_c,
     step,
@@ -104,12 +107,14 @@ def test_the_same_trainer_goes_on_after_ctrl_c(tmp_path):
 def test_several_calls_of_fit(afters, tmp_path):
     def program(trainer, callbacks, folder):
         trainer.model[0]["floats"].freeze()
+        fit(trainer, epochs=0, checkpoint_dir=folder)
         histories = [fit(trainer, epochs=1, callbacks=callbacks, checkpoint_dir=folder)]
+        between = trainer.model.state_dict()
         trainer.model.unfreeze()
         trainer.optimizers[1].lr = nn.StepLR(0.01, epochs=1)
         while trainer.epochs < 4:
             histories.append(fit(trainer, epochs=1 + trainer.epochs % 2, callbacks=callbacks, checkpoint_dir=folder))
-        return [(history.first_epoch, history) for history in histories]
+        return [(history.first_epoch, history) for history in histories], between["1.weight"]
 
     assert_resumes(program, tmp_path, *afters)
 
@@ -159,18 +164,75 @@ def test_a_rate_that_was_edited_in_the_program_takes_effect(tmp_path):
     np.testing.assert_equal(model.state_dict()["1.weight"], weight)
 
 
-@pytest.mark.parametrize("generator", [None, torch.Generator])
-def test_a_shuffling_loader_and_a_transform_that_draws_for_itself(generator, tmp_path):
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(("generator", "workers"), [(None, 0), (torch.Generator, 0), (None, 1)])
+def test_a_shuffling_loader_and_a_transform_that_draws_for_itself(generator, workers, tmp_path, caplog):
     def jitter(x, y):
         return x | {"floats": x["floats"] + np.random.normal() * random.random()}, y
 
     def program(trainer, callbacks, folder):
         torch.manual_seed(0), np.random.seed(0), random.seed(0)
         rows = [({name: x[row] for name, x in X.items()}, Y[row]) for row in range(len(Y))]
-        loader = torch.utils.data.DataLoader(rows, 8, shuffle=True, generator=generator and generator().manual_seed(1))
+        options = {"generator": generator and generator().manual_seed(1), "persistent_workers": bool(workers)}
+        loader = torch.utils.data.DataLoader(rows, 8, shuffle=True, num_workers=workers, **options)
         return fit(trainer, loader, transform=jitter, callbacks=callbacks, checkpoint_dir=folder)
 
-    assert_resumes(program, tmp_path, 7, 11)
+    assert_resumes(program, tmp_path, 3, 7, 11)
+    assert not caplog.messages
+
+
+def test_data_whose_order_cannot_be_had_again_is_mentioned(tmp_path, caplog):
+    draw = np.random.default_rng(0)
+
+    def program(trainer, callbacks):
+        batches = [({name: x[rows] for name, x in X.items()}, Y[rows]) for rows in draw.permutation(50).reshape(5, 10)]
+        return fit(trainer, batches, callbacks=callbacks, checkpoint_dir=tmp_path)
+
+    interrupted(program, 2)
+    outcome(lambda trainer: program(trainer, []))
+    assert "may drop or repeat rows" in caplog.text
+
+
+def test_what_a_callback_does_when_the_fit_begins_is_not_done_twice(tmp_path):
+    class Beginning:
+        def on_fit_begin(self, trainer):
+            trainer.optimizers[0].lr /= 2
+            trainer.model.load_state_dict(new_model(7).state_dict())
+            trainer.model[0].freeze()
+
+    thaw = At(lambda trainer: trainer.model.unfreeze(), 6)
+    assert_resumes(lambda trainer, own, folder: plain(trainer, [Beginning(), thaw, *own], folder), tmp_path, 2, 10)
+
+
+def test_a_run_that_a_callback_stopped_goes_on_only_for_more_epochs(tmp_path):
+    outcome(lambda trainer: plain(trainer, [At(lambda _: trainer.stop(), 7)], tmp_path))
+    assert outcome(lambda trainer: plain(trainer, [], tmp_path))["epochs"] == 1
+    assert outcome(lambda trainer: fit(trainer, epochs=4, checkpoint_dir=tmp_path))["epochs"] == 4
+
+
+def test_a_metric_that_is_added_has_no_figures_for_earlier_epochs(tmp_path):
+    outcome(lambda trainer: fit(trainer, epochs=1, checkpoint_dir=tmp_path), metrics=[])
+    assert np.isnan(outcome(lambda t: plain(t, [], tmp_path))["returned"]["auc"]).tolist() == [True, False, False]
+
+
+def test_a_loop_of_many_calls_keeps_few_checkpoints(tmp_path, caplog):
+    def program(trainer, callbacks, folder):
+        return [fit(trainer, epochs=1, callbacks=callbacks, checkpoint_dir=folder) for _ in range(14)]
+
+    assert_resumes(program, tmp_path, 90)
+    assert len(list(tmp_path.glob("checkpoint-*"))) == 8 + 2
+    assert "no longer has the weights from call 9" in caplog.text
+
+
+def test_ctrl_c_at_any_moment_leaves_a_run_that_resumes(tmp_path):
+    expected = outcome(lambda trainer: fit(trainer, epochs=40))
+    with new_trainer() as trainer:
+        for moment in np.random.default_rng(0).uniform(0.002, 0.02, 25):
+            with pytest.raises(KeyboardInterrupt):
+                threading.Timer(moment, press_ctrl_c, [None]).start()
+                fit(trainer, epochs=39, checkpoint_dir=tmp_path) if trainer.epochs < 30 else None
+                time.sleep(10)
+    np.testing.assert_equal(outcome(lambda trainer: fit(trainer, epochs=40, checkpoint_dir=tmp_path)), expected)
 
 
 def test_a_metric_and_a_callback_of_the_users(tmp_path):
