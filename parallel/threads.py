@@ -48,10 +48,12 @@ class Serial(Threads):
 
 @functools.cache
 def default_engine() -> Threads:
+    """The one that serves wherever none is given."""
     return Threads()
 
 
 def engine_or_default(engine: Engine | None) -> Engine:
+    """It refuses what is no engine."""
     if engine is not None and not isinstance(engine, Engine):
         raise TypeError(f"expected an instance of Engine, such as Threads(), but got {engine!r}")
     return engine or default_engine()
