@@ -1,6 +1,7 @@
 """Imported modules, against PyTorch."""
 
 import copy
+import random
 
 import numpy as np
 import pytest
@@ -110,7 +111,14 @@ def stochastic_depth(net, x):
     return x * x.new_empty(x.shape[0], 1, 1, 1).bernoulli_(0.8).div_(0.8) if net.training else x
 
 
-@pytest.mark.parametrize(("module", "alike"), [(nn.Dropout2d(0.2), (2, 3)), (Net(stochastic_depth), (1, 2, 3))])
+def depth_by_rounding(net, x):
+    return x.div(0.8) * (0.8 + torch.rand(x.shape[0], 1, 1, 1)).floor_() if net.training else x
+
+
+@pytest.mark.parametrize(
+    ("module", "alike"),
+    [(nn.Dropout2d(0.2), (2, 3)), (Net(stochastic_depth), (1, 2, 3)), (Net(depth_by_rounding), (1, 2, 3))],
+)
 def test_whole_channels_or_samples_are_dropped(module, alike):
     model, x = from_torch(module, torch.ones(2, 3, 2, 2)), np.ones((1000, 3, 2, 2), "float32")
     y = model.forward(x)[0]
@@ -148,7 +156,7 @@ def test_one_error_lists_all_that_is_unsupported():
         nn.Conv3d(3, 3, 1),
         nn.Flatten(1, 2),
         nn.AvgPool2d(2, divisor_override=3),
-        Net(lambda _, x: x.sort(1)[0].cumsum(2)),
+        Net(lambda _, x: x.sort(1)[0].cumprod(2)),
     )
     with pytest.raises(FormatError) as caught:
         from_torch(module, torch.ones(2, 3, 2, 4, 4))
@@ -157,13 +165,18 @@ def test_one_error_lists_all_that_is_unsupported():
         "  aten.conv3d: not supported (at '0: conv3d')",
         "  aten.avg_pool2d: divisor_override is not supported (at '2: avg_pool2d')",
         "  aten.sort: not supported (at '3: sort')",
-        "  aten.cumsum: not supported (at '3: cumsum')",
+        "  aten.cumprod: not supported (at '3: cumprod')",
     ]
 
 
 class Reversal(torch.autograd.Function):
     forward = staticmethod(lambda _, x: x.clone())
     backward = staticmethod(lambda _, dy: -dy)
+
+
+def warming_up(net, x):
+    net.steps = getattr(net, "steps", 0) + 1
+    return x * (1 if net.steps < 100 else 2)
 
 
 def through_a_view(_, x):
@@ -186,9 +199,53 @@ def through_a_view(_, x):
         (lambda _, x: x * 2 if x.shape[0] % 2 else x, "for 4 rows, output 0 .* differs"),
         (lambda net, x: x + 1 if net.training else x.softmax(1), "output 0 .* differs"),
         (lambda net, x: (x + 1, x * 2) if net.training else x.softmax(1), "in eval mode .* differs"),
+        (lambda _, x: x * 2 if x.shape[0] > 1 else x, "for 1 row, output 0 .* differs"),
+        (lambda net, x: x + 1 if net.training else (x + 1).clamp(-99, 99), "eval mode differ by Clamp"),
+        (lambda net, x: x + 0 if net.training else x.nan_to_num(), "eval mode differ by NanToNum"),
+        (lambda net, x: x * 2 if net.training and random.random() < 1e-9 else x + 0, "random numbers"),
+        (lambda net, x: x * 2 if net.training and np.random.rand() < 1e-9 else x + 0, "random numbers"),
+        (warming_up, "changes 'steps' with every pass"),
         (lambda _, x: x.bfloat16().float(), "cannot hold torch.bfloat16"),
     ],
 )
 def test_it_never_gives_a_different_model(function, message):
     with pytest.raises(FormatError, match=message):
         from_torch(Net(function, count=nn.Buffer(torch.zeros(()))), torch.randn(3, 4))
+
+
+def test_a_fixed_batch_is_reported():
+    module = Net(lambda _, x: x.view(len(x), -1))
+    with pytest.raises(FormatError, match=r"fixes its batch size, as len\(x\)"):
+        from_torch(module, torch.ones(1, 2, 2))
+    with pytest.warns(UserWarning, match="takes only 3 rows"):
+        from_torch(module, torch.ones(3, 2, 2))
+
+
+def test_a_tuple_of_one_is_one_argument_and_squeezing_spares_the_batch():
+    module, x = Net(lambda net, x: net.head(x).squeeze(), head=nn.Linear(4, 1)), torch.randn(1, 4)
+    assert_allclose(from_torch(module, (x,))(x), module(x).detach()[None], 1e-5, strict=True)
+
+
+class KeepsItsNorm(nn.Sequential):
+    def train(self, mode=True):
+        super().train(mode)
+        self[0].eval()
+        return self
+
+
+@pytest.mark.parametrize("bring", [from_torch, lambda module, _: bw.Torch(module)], ids=["imported", "child"])
+def test_parts_stay_in_eval_mode(bring):
+    module, x = KeepsItsNorm(nn.BatchNorm1d(4), nn.BatchNorm1d(4).eval(), nn.BatchNorm1d(4)), torch.randn(5, 4)
+    (model := bring(module, x)).forward(x)
+    assert [model.state_dict()[f"{n}.num_batches_tracked"] for n in range(3)] == [0, 0, 1]
+
+
+def test_an_index_beyond_its_own_axis_is_refused():
+    model = from_torch(Net(lambda _, x, at: x.gather(1, at)), (torch.ones(2, 4), torch.zeros(2, 1).long()))
+    with pytest.raises(ValueError, match="index 5 is out of range"):
+        model((np.ones((2, 4)), np.array([[5], [1]])))
+
+
+def test_log1p_keeps_small_numbers():
+    x = torch.tensor([[1e-9, -3e-7, 1e-4, -0.7, -1, 50, torch.inf]]).repeat(2, 1)
+    assert_allclose(from_torch(Net(lambda _, x: x.log1p()), torch.rand(2, 7))(x), x.log1p(), 1e-6)

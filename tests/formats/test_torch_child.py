@@ -252,6 +252,19 @@ def test_it_keeps_to_the_threads_of_its_worker(processes):
     assert [torch.get_num_threads()] == later == [before]
 
 
+def test_a_hook_on_a_weight_changes_its_gradient():
+    module, mask = nn.Linear(6, 4).double(), torch.rand(4, 6) < 0.5
+    module.weight.register_hook(lambda gradient: gradient * mask)
+    y, backward = (child := Torch(module)).forward(X)
+    backward(np.ones_like(y))
+    assert_allclose(dict(child.named_parameters())["weight"].grad, mask.numpy() * X.sum(0))
+
+
+def constrained(module, x):
+    module.weight.data = module.weight.data.renorm(2, 0, 0.1)
+    return module(x)
+
+
 def checkpointed(module, x):
     return checkpoint(module, x, use_reentrant=False)
 
@@ -266,6 +279,7 @@ def checkpointed(module, x):
         (lambda: calling(lambda x: (x, None)), TypeError, "has a NoneType"),
         (lambda: Torch(nn.Linear(5, 2)), RuntimeError, "raised in Torch at '0'"),
         (lambda: Torch(tower(nn.BatchNorm1d(5)), samplewise=True), RuntimeError, "changed '1."),
+        (lambda: Torch(nn.Linear(6, 2), call=constrained), RuntimeError, "changed 'weight'"),
         (lambda: Torch(tower(nn.Dropout()), call=checkpointed), RuntimeError, "checkpointing"),
     ],
 )

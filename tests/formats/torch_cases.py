@@ -94,6 +94,29 @@ def views(_, x):
     )
 
 
+def recommending(net, x):
+    above, below = torch.triu_indices(4, 4, 1), torch.tril_indices(4, 3, -1)
+    products, masked = x @ x.mT, x.masked_fill(x < x.mean(2, True), -torch.inf)
+    return (
+        *(products[:, above[0], above[1]], products[:, below[0], below[1]], F.one_hot(x.argmax(2), 6)),
+        *((1000 * x).logsumexp((0, 2), True), masked.logsumexp(-1), F.pairwise_distance(x, x.flip(1))),
+        *(net.pairs(x, x[..., :2]), F.pairwise_distance(x, 2 * x, 1, keepdim=True)),
+    )
+
+
+def scanning(_, x):
+    holed = x.masked_fill(x > 1, torch.nan).masked_fill(x < -1, -torch.inf).masked_fill(x.abs() < 0.2, torch.inf)
+    return (
+        *(x.cumsum(2), (x > 0).cumsum(1), (x > 1).any(1), (x > -1).all(2, True), x.any()),
+        *(holed.isnan(), holed.nan_to_num(1, 2, 3), holed.nan_to_num().sign()),
+    )
+
+
+def without_spread(_, x):
+    zeros = x - x.detach()
+    return zeros.std(1), zeros.norm(dim=1), zeros.norm(dim=1) > 0
+
+
 def free_weights(net, x):
     tokens = torch.cat([net.token.expand(x.shape[0], -1, -1), x], 1)
     tokens = F.linear(tokens, net.w, net.b) @ net.w + net.offset
@@ -114,6 +137,9 @@ CASES = {
     "functions": (lambda: Net(functions), normal(6)),
     "reductions": (lambda: Net(reductions), normal(4, 6)),
     "views": (lambda: Net(views), normal(4, 6)),
+    "recommending": (lambda: Net(recommending, pairs=nn.Bilinear(6, 2, 3)), normal(4, 6)),
+    "scanning": (lambda: Net(scanning), normal(4, 6)),
+    "without spread": (lambda: Net(without_spread), normal(6)),
     "activations": (
         lambda: each(
             *(kind() for kind in (nn.ReLU, nn.ReLU6, nn.ELU, nn.SELU, nn.GELU, nn.SiLU, nn.Mish, nn.Hardtanh)),

@@ -185,19 +185,19 @@ def _einsum(w: Wiring, *operands: Operand, equation: str) -> Any:
     return w.call(Einsum(equation), *operands)
 
 
-def _reduction(kind: Any, before: Callable[[], Module] | None = None, after: Callable[[], Module] | None = None) -> Any:
+def _reduction(kind: Any, before: Callable[[], Module] | None = None, after: Callable[..., Any] | None = None) -> Any:
     def translate(w: Wiring, x: Operand, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
         chosen = [] if axes is None else numbers(axes, "axes")
         y = pointwise(w, before(), x) if before else x
         y = shapes.reduce(w, kind, y, chosen or None, bool(keepdims)) if chosen or not noop_with_empty_axes else y
-        return cast(w, pointwise(w, after(), y) if after else y, dtype_of(x))
+        return cast(w, after(w, y) if after else y, dtype_of(x))
 
     return widened(translate)
 
 
 OPERATIONS.update(
     ReduceL1=_reduction(ReduceSum, Abs),
-    ReduceL2=_reduction(ReduceSum, lambda: Pow(2), Sqrt),
+    ReduceL2=_reduction(ReduceSum, lambda: Pow(2), arithmetic.root),
     ReduceMax=_reduction(ReduceMax),
     ReduceMean=_reduction(ReduceMean),
     ReduceMin=_reduction(ReduceMin),

@@ -6,6 +6,7 @@ from typing import Any
 
 from containers.formats.onnx_import.reading import OnnxFile, dtype_for
 from containers.formats.onnx_import.table import OPERATIONS, OnnxWiring
+from containers.formats.onnx_import.unmerging import unmerged
 from containers.formats.wiring.batches import with_any_batch
 from containers.formats.wiring.builder import LARGE_CONSTANT
 from containers.formats.wiring.operands import Held, Operand, Unsupported
@@ -27,11 +28,14 @@ class _Importer:
     def __init__(self, source: str, file: OnnxFile) -> None:
         self._source, self._file, graph = source, file, file.graph
         self._tensors = {tensor.name: tensor for tensor in graph.initializer}
+        nodes = file.nodes
+        if file.producer == "pytorch":
+            nodes = unmerged(nodes, graph.node, self._tensors, file.array)
         self._sparse = [tensor.values.name for tensor in graph.sparse_initializer]
         self._inputs = [x for x in graph.input if x.name not in self._tensors]
         self._outputs = [y.name for y in graph.output]
         given = [*self._tensors, *self._sparse, *(x.name for x in self._inputs)]
-        self._nodes: list[FileNode] = needed_in_order(source, file.nodes, given, self._outputs)
+        self._nodes: list[FileNode] = needed_in_order(source, nodes, given, self._outputs)
         if len(set(given)) < len(given) or not all(given + self._outputs):
             raise FormatError(f"{source} is damaged: its inputs, weights and outputs need names of their own")
 

@@ -60,6 +60,7 @@ class OnnxFile:
             self.graph = (_onnx("inliner").inline_local_functions(model) if model.functions else model).graph
         except (RuntimeError, onnx.checker.ValidationError) as error:
             raise FormatError(f"{path} has functions that cannot be inlined: {error}") from error
+        self.producer = model.producer_name
         self.nodes = [self._node(node) for node in self.graph.node]
 
     def array(self, tensor: Any) -> Array:

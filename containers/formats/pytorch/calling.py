@@ -24,6 +24,15 @@ def arguments_for(module: Any, x: Any) -> tuple[tuple[Any, ...], dict[str, Any]]
     return (tuple(x), {}) if isinstance(x, tuple | list) and (only is None or len(x) == 1) else ((x,), {})
 
 
+def in_training_mode(module: Any) -> Any:
+    """If it is in that already, the parts that the user has put in eval mode stay so. Its own `train` may add more."""
+    resting = [part for part in module.modules() if module.training and not part.training]
+    module.train()
+    for part in resting:
+        part.training = False
+    return module
+
+
 def tensors_of(result: Any) -> tuple[list[Any], Structure]:
     leaves, structure = flatten(result)
     if wrong := [leaf for leaf in leaves if not isinstance(leaf, torch.Tensor)]:

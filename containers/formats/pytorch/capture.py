@@ -1,13 +1,15 @@
 """A PyTorch module's graph of ATen operations, from `torch.export`."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch.export.graph_signature import InputKind
 
-from containers.formats.pytorch.calling import BATCH_NORM, arguments_for, as_tensor
+from containers.formats.pytorch.calling import BATCH_NORM, arguments_for, as_tensor, in_training_mode
 from containers.formats.pytorch.template import PickledModule, state_of
 from containers.graph.errors import FormatError
 from containers.graph.structures import as_numbers, flatten
@@ -42,13 +44,15 @@ class Capture:
         self.state, self.source = state_of(module), type(module).__name__
         self._tensors = list(dict.fromkeys(self.state.values()))
         self._pickled = PickledModule(module, self._tensors)
+        if isinstance(example, tuple) and len(example) == 1 and isinstance(example[0], torch.Tensor | np.ndarray):
+            (example,) = example  # torch.export's way to give one argument
         leaves, self.structure = flatten(example)
         self.example = [_tensor(leaf, next(module.parameters(), None)) for leaf in leaves]
-        if self.example and self.example[0].shape[:1] == (1,):  # torch.export takes a size of 1 for a constant
+        is_doubled = bool(self.example) and self.example[0].shape[:1] == (1,)
+        if is_doubled:  # torch.export takes a size of 1 for a constant
             self.example = [torch.cat([x, x]) if x.shape[:1] == (1,) else x for x in self.example]
         self.input_names = _input_names(module, example, len(leaves))
 
-        self._was_training = module.training
         flat, self.keys = self.copy(), list[Any]()
         flat.note_keys = self.keys.extend
         norms = {
@@ -58,15 +62,26 @@ class Capture:
         for norm in norms.values():
             norm.momentum = norm.momentum or 0.0  # with None it would read its counter, which cannot be captured
         self.program = self._exported(flat)
+        _respell_coin_tosses(self.program.graph)
+        self._report_fixed_batch(is_doubled)
+
+    def _report_fixed_batch(self, is_doubled: bool) -> None:
+        """A model of a whole graph has one by nature. But with a doubled example, it would not take the user's."""
+        sizes = [size for node, own in self.placeholders() if own is None for size in node.meta["val"].shape[:1]]
+        if not sizes or any(isinstance(size, torch.SymInt) and not size.node.expr.is_Integer for size in sizes):
+            return
+        cause = f"{self.source} fixes its batch size, as len(x) and int(x.shape[0]) do, while x.shape[0] does not"
+        if is_doubled:
+            raise FormatError(f"{cause}; {ADVICE}")
+        warnings.warn(f"{cause}. The model takes only {sizes[0]} rows", stacklevel=4)
 
     def copy(self) -> Any:
-        """In training mode. If the module was in that, parts that the user has put in eval mode stay so."""
+        """In training mode."""
         state = []
         for x in self._tensors:
             own = x.detach().to("cpu", copy=True)
             state.append(torch.nn.Parameter(own, x.requires_grad) if isinstance(x, torch.nn.Parameter) else own)
-        flat = Flat(self._pickled.copy(state), self.structure)
-        return flat if self._was_training else flat.train()
+        return Flat(in_training_mode(self._pickled.copy(state)), self.structure)
 
     def _exported(self, flat: Any) -> Any:
         free = tuple({0: torch.export.Dim.AUTO} if x.ndim and len(x) > 1 else None for x in self.example)
@@ -92,6 +107,19 @@ class Capture:
                 (node, spec.target.removeprefix("inner.") if is_state else self.program.constants.get(spec.target))
             )
         return found
+
+
+def _respell_coin_tosses(graph: Any) -> None:
+    """`floor(rand + p)`, as stochastic depth is often written, becomes `bernoulli(p)`."""
+    aten = torch.ops.aten
+    for floor in [node for node in graph.nodes if node.target in (aten.floor.default, aten.floor_.default)]:
+        total = floor.args[0]
+        if total.target not in (aten.add.Tensor, aten.add_.Tensor) or total.kwargs or len(total.users) > 1:
+            continue
+        draw, p = total.args
+        if draw.target is aten.rand.default and len(draw.users) == 1 and isinstance(p, float) and 0 < p <= 1:
+            draw.target, floor.target, floor.args = aten.empty.memory_format, aten.bernoulli_.float, (draw, p)
+            graph.erase_node(total)
 
 
 def _tensor(leaf: Any, parameter: Any) -> Any:

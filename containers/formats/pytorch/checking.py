@@ -1,6 +1,7 @@
 """Holding an imported model to the module that it came from."""
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 
 from containers.formats.pytorch.capture import ADVICE, Capture
 from containers.formats.pytorch.translation import named_arguments, operation_name
+from containers.formats.pytorch.uncaptured import uncaptured
 from containers.graph.errors import FormatError
 from containers.graph.sizes import Size
 from containers.graph.structures import flatten
@@ -19,12 +21,11 @@ def check(model: Model, capture: Capture) -> None:
     """The model's inference must give what the module does in eval mode, and what it gives only in training."""
     if differing := model.named_state().keys() ^ capture.state.keys():
         raise FormatError(f"{capture.source} cannot be imported with its state names: {sorted(differing)}")
-    if hidden := list(_uncaptured(capture)):
+    if hidden := list(uncaptured(capture)):
         raise FormatError("\n  ".join([f"{capture.source} cannot be imported; {ADVICE}:", *dict.fromkeys(hidden)]))
-    for example in _batches(model, capture.example):
-        ours = flatten(model(capture.structure.build(x.numpy() for x in example)))[0]
+    for example in [capture.example, *_with_rows(model, capture.example, lambda x: torch.cat([x, x[:1]]))]:
+        ours, expected = _inferred(model, capture, example), _in_eval_mode(capture, example)
         with torch.no_grad():
-            expected = capture.copy().eval()(*(x.clone() for x in example))
             trained = _Inferring(capture).on(example) if len(expected) < len(ours) else None
         for index, theirs in enumerate(trained or expected):
             own = ours[index : index + 1]
@@ -33,42 +34,37 @@ def check(model: Model, capture: Capture) -> None:
             )
         for index, theirs in enumerate(expected if trained else ()):
             _require_one_of(ours, theirs, f"{capture.source}: output {index} in eval mode")
+    for example in _with_rows(model, capture.example, lambda x: x[:1]):
+        _check_one_row(model, capture, example)
 
 
-class _HookWatch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    has_seen_one = False
-
-    def __torch_function__(self, function: Any, types: Any, positional: Any = (), keywords: Any = None) -> Any:
-        self.has_seen_one |= function is torch.Tensor.register_hook
-        return function(*positional, **keywords or {})
-
-
-def _uncaptured(capture: Capture) -> Iterator[str]:
-    """What a real training pass shows, and torch.export leaves out without a word."""
-    flat = capture.copy()
-    with torch.enable_grad(), torch.random.fork_rng(devices=[]), _HookWatch() as watch:
-        outputs = flat(*(x.clone().requires_grad_(x.is_floating_point()).clone() for x in capture.example))
-    if watch.has_seen_one or any(tensor._backward_hooks for tensor in capture.state.values()):
-        yield "it has a hook on a tensor's gradient"
-    for name, tensor in flat.inner.state_dict().items():
-        is_same = np.array_equal(tensor, capture.state[name].detach().cpu(), equal_nan=True)
-        if not is_same and name.rpartition(".")[0] not in capture.momenta:
-            yield f"it changes '{name}', and only batch norms may change their state"
-    waiting, seen = [y.grad_fn for y in outputs], {None}
-    while waiting:
-        if (step := waiting.pop()) not in seen:
-            seen.add(step)
-            waiting += [earlier for earlier, _ in step.next_functions]
-            if isinstance(step, torch.autograd.function.BackwardCFunction):
-                yield f"{step.name().removesuffix('Backward')} has a backward pass of its own"
+def _check_one_row(model: Model, capture: Capture, example: list[Any]) -> None:
+    """torch.export takes every batch to have two rows or more, so it misses a branch for one."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about data that the user has not given
+            expected = _in_eval_mode(capture, example)
+    except Exception:  # the module has no answer to differ from
+        return
+    ours = [y.squeeze() for y in _inferred(model, capture, example)]  # `squeeze()` spares the batch only here
+    for index, theirs in enumerate(expected):
+        _require_one_of(ours, theirs.squeeze(), f"{capture.source}: for 1 row, output {index}")
 
 
-def _batches(model: Model, example: list[Any]) -> list[list[Any]]:
-    """The example, and where that is plain to make, one with another row."""
+def _inferred(model: Model, capture: Capture, example: list[Any]) -> list[Array]:
+    return flatten(model(capture.structure.build(x.numpy() for x in example)))[0]
+
+
+def _in_eval_mode(capture: Capture, example: list[Any]) -> Any:
+    with torch.no_grad():
+        return capture.copy().eval()(*(x.clone() for x in example))
+
+
+def _with_rows(model: Model, example: list[Any], change: Callable[[Any], Any]) -> list[list[Any]]:
+    """The example with another batch size, if that is plain to make."""
     rows = [x.shape[0] if x.shape else 0 for x in flatten(model.declared_inputs())[0]]
     if len({size for size in rows if isinstance(size, Size)}) != 1:
-        return [example]
-    return [example, [torch.cat([x, x[:1]]) if isinstance(n, Size) else x for x, n in zip(example, rows, strict=True)]]
+        return []
+    return [[change(x) if isinstance(n, Size) else x for x, n in zip(example, rows, strict=True)]]
 
 
 def _require_one_of(candidates: Sequence[Array], theirs: Any, what: str) -> None:

@@ -146,6 +146,13 @@ def _weight_norm(w: TorchWiring, direction: Any, length: Any, axis: int) -> Any:
     return pointwise(w, Multiply(), direction, pointwise(w, Multiply(), length, pointwise(w, Pow(-0.5), square)))
 
 
+def _bilinear(w: TorchWiring, a: Any, b: Any, weight: Any, bias: Any) -> Any:
+    halfway = arithmetic.linear(w, b, shapes.reshape(w, weight, (-1, weight.shape[2])))
+    halfway = shapes.reshape(w, halfway, (*b.shape[:-1], *weight.shape[:2]))
+    y = shapes.reduce(w, ReduceSum, pointwise(w, Multiply(), halfway, shapes.unsqueeze(w, a, [-2])), [-1], False)
+    return y if bias is None else pointwise(w, Add(), y, bias)
+
+
 def _prelu(w: TorchWiring, x: Any, weight: Any) -> Any:
     return _as_layer(w, PReLU(weight.shape[0]), x, weight)
 
@@ -237,6 +244,7 @@ RULES: dict[str, Rule] = {
     "avg_pool3d": _average_in_depth,
     "batch_norm": _batch_norm,
     "bernoulli": _bernoulli,
+    "bilinear": _bilinear,
     "dropout": _dropout,
     "embedding": _embedding,
     "embedding_bag": _embedding_bag,

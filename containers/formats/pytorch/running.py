@@ -6,7 +6,14 @@ from typing import Any
 
 import torch
 
-from containers.formats.pytorch.calling import BATCH_NORM, arguments_for, as_tensor, on_threads, tensors_of
+from containers.formats.pytorch.calling import (
+    BATCH_NORM,
+    arguments_for,
+    as_tensor,
+    in_training_mode,
+    on_threads,
+    tensors_of,
+)
 from containers.formats.pytorch.draws import KeyedDraws, NoDraws
 from containers.graph.stored import Buffer, Parameter
 from containers.graph.structures import flatten
@@ -33,19 +40,28 @@ class Pass:
         for stored, name, tensor in zip(self._state, self._layer.first_names(), self._tensors, strict=True):
             if isinstance(stored, Buffer):
                 as_tensor(stored.data).copy_(self._buffers.get(name, tensor).detach())
-            elif tensor._version or self._buffers.get(name, tensor) is not tensor:
+            elif self._has_changed(name, tensor):
                 raise RuntimeError(
                     f"the module changed '{name}', but only an optimizer may change a parameter, and a samplewise"
                     " module's buffers must stay as they are"
                 )
         return self._result.build(y.detach().cpu().numpy() for y in self._outputs), self._backward
 
+    def _has_changed(self, name: str, tensor: Any) -> bool:
+        """In place, by an assignment to its `.data`, or by one to the module."""
+        is_elsewhere = tensor.data_ptr() != self._addresses[tensor]
+        return bool(tensor._version or is_elsewhere or self._buffers.get(name, tensor) is not tensor)
+
     def _forward(self, keeps_graph: bool) -> None:
         layer, device = self._layer, self._layer.device
         with on_threads(Pool.threads_for_caller()), torch.inference_mode(False), torch.set_grad_enabled(keeps_graph):
             self._tensors = [self._tensor(*own) for own in zip(self._state, layer.are_parameters, strict=True)]
+            self._addresses = {tensor: tensor.data_ptr() for tensor in self._tensors}
             module, call = layer.pickled.copy(self._tensors, device)
-            module.train(self._context.training)
+            if self._context.training:
+                in_training_mode(module)
+            else:
+                module.eval()
             for part in module.modules() if layer.frozen_statistics else ():
                 if isinstance(part, BATCH_NORM):
                     part.eval()

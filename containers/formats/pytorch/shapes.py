@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from containers.formats.wiring.arithmetic import add, cast, pointwise
 from containers.formats.wiring.operands import Unsupported, rank_of, within
 from containers.graph.sizes import Size
 from containers.graph.values import INT64, resized
-from containers.modules.elementary import Compare, DivideWhole
+from containers.modules.elementary import Compare
 from containers.modules.measuring import Arange
 from containers.modules.merges import Stack
 from containers.modules.selecting import Gather
@@ -108,8 +108,8 @@ def _index(w: TorchWiring, x: Any, indices: Sequence[Any]) -> Any:
         raise Unsupported("only integer indices for neighbouring axes are supported")
     total = indices[axes[0]]
     for axis in axes[1:]:
-        own = pointwise(w, DivideWhole("mod"), indices[axis], size := operand(x.shape[axis]))
-        total = add(w, scaled(w, total, size), own)
+        own = _take(w, positions(w, x.shape[axis]), 0, indices[axis])  # counts from the front, and checks the range
+        total = add(w, scaled(w, total, operand(x.shape[axis])), own)
     return _take(w, _flatten(w, x, axes[0], axes[-1]), axes[0], total)
 
 
@@ -164,6 +164,23 @@ def is_below_diagonal(w: TorchWiring, x: Any, offset: int = 0) -> Any:
     return pointwise(w, Compare("less_equal"), positions(w, columns), limits)
 
 
+def _triangle(indices: Callable[..., Any]) -> Rule:
+    def rule(w: TorchWiring, rows: Any, columns: Any, offset: int) -> Any:
+        if isinstance(rows, Size) or isinstance(columns, Size):
+            raise Unsupported("its sizes must not depend on the batch")
+        return np.stack(indices(rows, offset, columns))
+
+    return rule
+
+
+def _one_hot(w: TorchWiring, ids: Any, classes: int) -> Any:
+    """The ids look themselves up, which refuses one that is too large."""
+    if classes < 0:
+        raise Unsupported("num_classes must be given")
+    checked = shapes.unsqueeze(w, _take(w, np.arange(classes), 0, ids), [-1])
+    return pointwise(w, Compare("equal"), checked, np.arange(classes))
+
+
 def _fillers(word: str, *value: int) -> dict[str, Rule]:
     return {
         word: lambda w, shape, *given: full(w, shape, *value, *given),
@@ -195,6 +212,7 @@ RULES: dict[str, Rule] = {
     "index": _index,
     "index_select": _take,
     "narrow": lambda w, x, axis, start, n: shapes.sliced(w, x, {axis: slice(start, start + n or None)}),
+    "one_hot": _one_hot,
     "pad": _pad,
     "permute": shapes.permute,
     "pixel_shuffle": _shuffle_pixels,
@@ -210,7 +228,9 @@ RULES: dict[str, Rule] = {
     "sym_numel": lambda w, x: math.prod(x.shape),
     "sym_size": lambda w, x, axis: x.shape[axis],
     "tril": lambda w, x, offset: where(w, is_below_diagonal(w, x, offset), x, False),
+    "tril_indices": _triangle(np.tril_indices),
     "triu": lambda w, x, offset: where(w, is_below_diagonal(w, x, offset - 1), False, x),
+    "triu_indices": _triangle(np.triu_indices),
     "unbind": lambda w, x, axis: [shapes.squeeze(w, part, [axis]) for part in shapes.split(w, x, x.shape[axis], axis)],
     "unflatten": _unflatten,
     "unsqueeze": lambda w, x, axis: shapes.unsqueeze(w, x, [axis]),

@@ -33,10 +33,11 @@ class PickledModule:
     """
 
     def __init__(self, content: Any, state: Sequence[Any]) -> None:
-        """`content` is a module, or holds one. Each copy is given other tensors in the place of `state`."""
+        """`content` is a module, or holds one. Each copy is given other tensors in the place of `state`, which get
+        the hooks on their gradients."""
         pickler = _Pickler(stream := io.BytesIO(), state)
         try:
-            pickler.dump(content)
+            pickler.dump((content, [list((tensor._backward_hooks or {}).values()) for tensor in state]))
         except Exception as error:
             error.add_note("Branchwise runs copies of a PyTorch module, so all that it holds must be picklable")
             raise
@@ -52,7 +53,11 @@ class PickledModule:
     def copy(self, state: Sequence[Any], device: str = "cpu") -> Any:
         constants = [tensor.to(device, copy=True) for tensor in self._constants]
         parts = {"state": state, "code": self._code, "constant": constants}
-        return _Unpickler(self._pickled, lambda place: parts[place[0]][place[1]]).load()
+        content, hooks = _Unpickler(self._pickled, lambda place: parts[place[0]][place[1]]).load()
+        for tensor, own in zip(state, hooks, strict=True):
+            for hook in own if tensor.requires_grad else ():
+                tensor.register_hook(hook)
+        return content
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

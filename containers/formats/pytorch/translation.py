@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from containers.formats.pytorch import layers, shapes, values
+from containers.formats.pytorch import composites, layers, shapes, values
 from containers.formats.pytorch.capture import Capture
 from containers.formats.pytorch.naming import TorchWiring
 from containers.formats.pytorch.values import dtype_of_tensor
@@ -17,7 +17,7 @@ from containers.graph.sizes import differ, unknown
 from containers.modules.model import Model
 from containers.modules.symbols import Input
 
-_RULES = layers.RULES | shapes.RULES | values.RULES
+_RULES = composites.RULES | layers.RULES | shapes.RULES | values.RULES
 _OF_SIZES = operator.add, operator.sub, operator.mul, operator.floordiv, operator.neg
 
 

@@ -10,7 +10,7 @@ import torch
 from containers.formats.pytorch.naming import TorchWiring
 from containers.formats.wiring import arithmetic, shapes
 from containers.formats.wiring.arithmetic import pointwise
-from containers.formats.wiring.operands import Unsupported, dtype_of, rank_of
+from containers.formats.wiring.operands import Unsupported, rank_of
 from containers.graph.sizes import Size
 from containers.graph.values import DType
 from containers.modules import activations, elementary, rectifiers
@@ -91,7 +91,7 @@ def _power(w: TorchWiring, x: Any, exponent: Any) -> Any:
     return pointwise(w, elementary.Pow(), *promoted(w, x, exponent))
 
 
-def _clamp(w: TorchWiring, x: Any, low: Any = None, high: Any = None) -> Any:
+def clamp(w: TorchWiring, x: Any, low: Any = None, high: Any = None) -> Any:
     if all(isinstance(bound, int | float | None) for bound in (low, high)):
         return pointwise(w, rectifiers.Clip(low, high), *promoted(w, x))
     for kind, bound in (Maximum, low), (Minimum, high):
@@ -121,17 +121,17 @@ def _convert(w: TorchWiring, x: Any, *_: Any, **__: Any) -> Any:
     return x
 
 
-def _reduced(w: TorchWiring, kind: type[Reduction], x: Any, axes: Any = None, keepdim: bool = False) -> Any:
+def reduced(w: TorchWiring, kind: type[Reduction], x: Any, axes: Any = None, keepdim: bool = False) -> Any:
     return shapes.reduce(w, kind, x, [axes] if isinstance(axes, int) else axes or None, keepdim)
 
 
 def _reduction(kind: type[Reduction]) -> Rule:
-    return lambda w, x, axes=None, keepdim=False: _reduced(w, kind, promoted(w, x)[0], axes, keepdim)
+    return lambda w, x, axes=None, keepdim=False: reduced(w, kind, promoted(w, x)[0], axes, keepdim)
 
 
 def _place(kind: type[Reduction]) -> Rule:
     def rule(w: TorchWiring, x: Any, axis: int | None = None, keepdim: bool = False) -> Any:
-        return _reduced(w, kind, shapes.reshape(w, x, [-1]) if axis is None else x, axis or 0, keepdim)
+        return reduced(w, kind, shapes.reshape(w, x, [-1]) if axis is None else x, axis or 0, keepdim)
 
     return rule
 
@@ -139,8 +139,8 @@ def _place(kind: type[Reduction]) -> Rule:
 def _extreme(kind: type[Reduction], place: type[Reduction], merge: type[Module]) -> Rule:
     def rule(w: TorchWiring, x: Any, other: Any = None, keepdim: bool = False) -> Any:
         if isinstance(other, int):
-            return [_reduced(w, own, x, other, keepdim) for own in (kind, place)]
-        return _reduced(w, kind, x) if other is None else _merge(merge)(w, x, other)
+            return [reduced(w, own, x, other, keepdim) for own in (kind, place)]
+        return reduced(w, kind, x) if other is None else _merge(merge)(w, x, other)
 
     return rule
 
@@ -149,26 +149,24 @@ def _variance(w: TorchWiring, x: Any, *settings: Any, correction: float | None =
     """Its overloads take (unbiased), (axes) or (axes, unbiased, keepdim)."""
     axes, *rest = (None, *settings) if isinstance(settings[0], bool) else settings
     lost, keepdim = int(any(rest[:1])) if rest else 1 if correction is None else correction, keepdim or any(rest[1:])
-    deviations = pointwise(w, Subtract(), x, _reduced(w, ReduceMean, x, axes, True))
+    deviations = pointwise(w, Subtract(), x, reduced(w, ReduceMean, x, axes, True))
     count = math.prod(x.shape[axis] for axis in axes or range(rank_of(x)))
-    total = _reduced(w, ReduceSum, pointwise(w, elementary.Pow(2), deviations), axes, keepdim)
+    total = reduced(w, ReduceSum, pointwise(w, elementary.Pow(2), deviations), axes, keepdim)
     return _divide(w, total, pointwise(w, Subtract(), *promoted(w, count, lost)))
 
 
-def _norm(w: TorchWiring, x: Any, order: float | None = 2, axes: Any = None, keepdim: bool = False) -> Any:
+def norm(w: TorchWiring, x: Any, order: float | None = 2, axes: Any = None, keepdim: bool = False) -> Any:
     if order == 1:
-        return _reduced(w, ReduceSum, pointwise(w, elementary.Abs(), x), axes, keepdim)
+        return reduced(w, ReduceSum, pointwise(w, elementary.Abs(), x), axes, keepdim)
     if order not in (2, None):
         raise Unsupported(f"only the norms 1 and 2 are supported, not {order}")
-    squares = _reduced(w, ReduceSum, pointwise(w, elementary.Pow(2), x), axes, keepdim)
-    # As in PyTorch, a vector of zeros has no gradient, where the root's would be infinite.
-    return pointwise(w, elementary.Sqrt(), pointwise(w, rectifiers.Clip(float(np.finfo(dtype_of(x)).tiny)), squares))
+    return arithmetic.root(w, reduced(w, ReduceSum, pointwise(w, elementary.Pow(2), x), axes, keepdim))
 
 
 def _cosine(w: TorchWiring, a: Any, b: Any, axis: int, eps: float) -> Any:
     rank = max(rank_of(a), rank_of(b))
     units = [w.call(activations.Normalize(axis=axis, eps=eps), shapes.at_rank(w, x, rank)) for x in (a, b)]
-    return _reduced(w, ReduceSum, pointwise(w, Multiply(), *units), axis)
+    return reduced(w, ReduceSum, pointwise(w, Multiply(), *units), axis)
 
 
 def _product_plus(w: TorchWiring, addend: Any, a: Any, b: Any, beta: float, alpha: float) -> Any:
@@ -232,15 +230,15 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("to", "_to_copy", "type_as", "clone", "contiguous", "alias", "lift_fresh_copy"), _convert),
     **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot"), lambda w, a, b: w.call(MatMul(), a, b)),
     **dict.fromkeys(("addmm", "baddbmm"), _product_plus),
-    **dict.fromkeys(("clamp", "clip", "clamp_min"), _clamp),
-    **dict.fromkeys(("norm", "linalg_vector_norm"), _norm),
+    **dict.fromkeys(("clamp", "clip", "clamp_min"), clamp),
+    **dict.fromkeys(("norm", "linalg_vector_norm"), norm),
     "add": _sum_of(Add),
     "amax": _reduction(ReduceMax),
     "amin": _reduction(ReduceMin),
     "argmax": _place(ArgMax),
     "argmin": _place(ArgMin),
     "bitwise_not": _of_booleans(_not),
-    "clamp_max": lambda w, x, high: _clamp(w, x, None, high),
+    "clamp_max": lambda w, x, high: clamp(w, x, None, high),
     "cosine_similarity": _cosine,
     "detach": lambda w, x: w.call(Detach(), x),
     "div": _divide,
@@ -250,7 +248,6 @@ RULES: dict[str, Rule] = {
     "fmod": _merge(lambda: elementary.DivideWhole("fmod")),
     "glu": _glu,
     "hardtanh": arithmetic.clip,
-    "log1p": lambda w, x: pointwise(w, elementary.Log(), pointwise(w, Add(), *promoted(w, x, 1))),
     "log_sigmoid": lambda w, x: scaled(w, _softplus(w, scaled(w, x, -1)), -1),
     "log_softmax": lambda w, x, axis, *_: w.call(activations.LogSoftmax(axis), *promoted(w, x)),
     "logical_not": _not,
@@ -269,7 +266,7 @@ RULES: dict[str, Rule] = {
     "selu": lambda w, x: _elu(w, x, _SELU_ALPHA, _SELU_SCALE),
     "softmax": lambda w, x, axis, *_: w.call(activations.Softmax(axis), *promoted(w, x)),
     "softplus": _softplus,
-    "std": lambda w, *given, **options: pointwise(w, elementary.Sqrt(), _variance(w, *given, **options)),
+    "std": lambda w, *given, **options: arithmetic.root(w, _variance(w, *given, **options)),
     "sub": _sum_of(Subtract),
     "sum": _reduction(ReduceSum),
     "var": _variance,

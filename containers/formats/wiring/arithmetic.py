@@ -22,7 +22,7 @@ from containers.formats.wiring.shapes import at_rank, inverse, made_by, permute,
 from containers.graph.sizes import Size
 from containers.graph.values import Array
 from containers.modules.activations import Sigmoid, SiLU
-from containers.modules.elementary import Cast, DivideWhole
+from containers.modules.elementary import Cast, Compare, DivideWhole, Sqrt, Where
 from containers.modules.linear import Linear, Weighted
 from containers.modules.measuring import Arange
 from containers.modules.merges import Add, Divide, Multiply
@@ -89,6 +89,13 @@ def divide(w: Wiring, a: Operand, b: Operand) -> Any:
 
 def clip(w: Wiring, x: Operand, low: float | None, high: float | None) -> Any:
     return pointwise(w, ReLU6() if (low, high) == (0, 6) else Clip(low, high), x)
+
+
+def root(w: Wiring, squares: Operand) -> Any:
+    """Of a sum of squares. As for PyTorch's norms, 0 has no gradient, where the plain root's would be infinite."""
+    is_zero = pointwise(w, Compare("equal"), squares, 0)
+    safe = pointwise(w, Where(), is_zero, np.ones((), dtype_of(squares)), squares)
+    return pointwise(w, Where(), is_zero, np.zeros((), dtype_of(squares)), pointwise(w, Sqrt(), safe))
 
 
 def linear(w: Wiring, x: Operand, weight: Operand, bias: Operand | None = None, name: str | None = None) -> Any:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from containers.formats.wiring.arithmetic import add, multiply, pointwise
 from containers.formats.wiring.builder import Wiring
 from containers.formats.wiring.operands import Operand, Unsupported, rank_of
@@ -179,11 +181,17 @@ def batch_norm(
     return _scaled_and_shifted(w, pointwise(w, Subtract(), x, mean), scale, bias)
 
 
+def _unless_all(x: Operand | None, value: int) -> Operand | None:
+    """A norm without weights is exported with constants that do nothing, and those must not be trained."""
+    return None if isinstance(x, np.ndarray) and (x == value).all() else x
+
+
 def layer_norm(w: Wiring, x: Operand, axes: int, weight: Operand | None, bias: Operand | None, eps: float) -> Any:
     """Over that many last axes."""
     shape = x.shape[-axes:]
     if any(isinstance(size, Size) for size in shape):
         raise Unsupported(f"the normalised sizes must be known, but are {shape}")
+    weight, bias = _unless_all(weight, 1), _unless_all(bias, 0)
     is_whole = weight is not None and all(own is None or own.shape == shape for own in (weight, bias))
     if is_whole and (y := w.layer(LayerNorm(shape, eps, bias=bias is not None), x, weight=weight, bias=bias)):
         return y
@@ -192,6 +200,8 @@ def layer_norm(w: Wiring, x: Operand, axes: int, weight: Operand | None, bias: O
 
 def group_norm(w: Wiring, x: Operand, groups: int, weight: Operand, bias: Operand, eps: float) -> Any:
     channels = weight.shape[0]
+    if _unless_all(weight, 1) is None and _unless_all(bias, 0) is None:
+        return w.call(GroupNorm(groups, channels, eps, affine=False), x)
     return w.layer(GroupNorm(groups, channels, eps), x, weight=weight, bias=bias) or _scaled_and_shifted(
         w, w.call(GroupNorm(groups, channels, eps, affine=False), x), *_per_channel(w, x, weight, bias)
     )
