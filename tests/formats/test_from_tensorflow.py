@@ -52,6 +52,11 @@ def test_what_keras_spells_out_becomes_one_layer():
     assert norm.bias.requires_grad and not norm.weight.requires_grad
 
 
+def test_a_batch_norm_without_a_shift_is_one_too():
+    norms = [layer for layer in from_tensorflow(FOLDER / "attending.pb") if isinstance(layer, nn.BatchNorm1d)]
+    assert [(own.weight.requires_grad, own.bias.requires_grad) for own in norms] == [(True, False), (False, False)]
+
+
 def test_variables_are_trained_and_constants_are_not():
     model, x = from_tensorflow(FOLDER / "classic.pb"), normal(6, 8, 7, 3, dtype="float32")
     trained = ["conv.weight", "conv.bias", "norm.weight", "norm.bias", "side.weight", "fc.weight", "fc.bias"]

@@ -25,7 +25,9 @@ def with_norms_marked(nodes: Sequence[FileNode]) -> list[FileNode]:
     def terms(name: str) -> list[str]:
         product, shift = inputs(name, "AddV2", 2)
         (x, scale), (beta, taken) = inputs(product, "Mul", 2), inputs(shift, "Sub", 2)
-        (mean, same_scale), (root, gamma) = inputs(taken, "Mul", 2), inputs(scale, "Mul", 2)
+        (mean, same_scale), (root, gamma) = inputs(taken or shift, "Mul", 2), inputs(scale, "Mul", 2)
+        if not beta:  # then the shift is -mean * scale
+            (mean,) = inputs(mean, "Neg", 1)
         variance, eps = inputs(inputs(root or scale, "Rsqrt", 1)[0], "AddV2", 2)
         return [x, eps, beta, mean, variance, gamma] if variance and mean and same_scale == scale else []
 
@@ -46,8 +48,12 @@ def _batch_norm(w: Wiring, x: Any, eps: Any, beta: Any, mean: Any, variance: Any
         isinstance(own, Held) and own.shape == (*[1] * (rank_of(x) - 1), channels)[-rank_of(own) :] for own in vectors
     ):
         return None
-    vectors = [shapes.reshape(w, own, (channels,)) for own in vectors]
-    gamma = Held.of("", np.ones(channels, x.dtype), requires_grad=False) if gamma is None else vectors[0]
-    state = gamma, vectors[-3], vectors[-2], vectors[-1], float(eps)
+
+    def vector(own: Any, neutral: int = 0) -> Any:
+        if own is None:
+            return Held.of("", np.full(channels, neutral, x.dtype), requires_grad=False)
+        return shapes.reshape(w, own, (channels,))
+
+    state = vector(gamma, 1), vector(beta), vector(mean), vector(variance), float(eps)
     name = w.label.partition("/batchnorm")[0]
     return layers.with_channels_last(w, x, lambda images: layers.batch_norm(w, images, *state, name=name))

@@ -161,3 +161,13 @@ def _batch_to_space(w: Wiring, x: Operand, block_shape: Operand, crops: Operand)
     sizes = [n * block for n, block in zip(x.shape[1:], blocks + [1] * rank_of(x), strict=False)]
     y = shapes.regroup(w, x, (*blocks, rows, *x.shape[1:]), order, (rows, *sizes))
     return shapes.pad(w, y, _among_spatial_axes(x, crops, -1))
+
+
+@OPERATIONS.of("MatrixBandPart")
+def _band(w: Wiring, x: Operand, below: Operand, above: Operand) -> Any:
+    """A negative count keeps that whole triangle."""
+    if (count := number(below, "num_lower")) >= 0:
+        x = ONNX["Trilu"](w, x, np.array(-count), upper=1)
+    if (count := number(above, "num_upper")) >= 0:
+        x = ONNX["Trilu"](w, x, np.array(count), upper=0)
+    return x

@@ -94,6 +94,14 @@ def towers():
     return keras.Model([numbers, words], layers.Dense(1, activation="sigmoid")(layers.Concatenate()(merged)))
 
 
+def attending():
+    x = keras.Input((5, 4), name="series")
+    h = layers.BatchNormalization(center=False)(x)
+    h = layers.MultiHeadAttention(2, 3)(h, h, use_causal_mask=True)
+    h = layers.Lambda(lambda own: tf.linalg.band_part(own, 1, 2))(h)
+    return keras.Model(x, layers.BatchNormalization(center=False, scale=False)(h))
+
+
 def classic(x):
     h = tf.nn.bias_add(
         tf.nn.conv2d(x - [0.1, 0.2, 0.3], variable("conv/weights", 3, 3, 3, 6), 2, "SAME"), variable("conv/bias", 6)
@@ -189,3 +197,4 @@ if __name__ == "__main__":
     from_session(
         "assorted", assorted, [(None, 3, 4, 2), (None,)], [2 * normal(2, 3, 4, 2), np.arange(-7, 8, dtype="int32")]
     )
+    from_keras("attending", attending(), normal(3, 5, 4))
