@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from containers.graph.values import Array
+from containers.kernels.grid import round_up
 from containers.training.programs import Programs
 from parallel import host_memory, process_memory
 
@@ -16,7 +17,7 @@ _SHARE_OF_MEMORY = 8
 
 
 class Journal:
-    """Each step's program and a copy of its inputs. Pages are taken as they are first written, and then reused."""
+    """Each step's program and a copy of its inputs. It keeps the pages that it last needed, since new ones are slow."""
 
     def __init__(self) -> None:
         self.limit = int(min(MOST_BYTES, min(host_memory(), process_memory()) / _SHARE_OF_MEMORY))
@@ -27,6 +28,8 @@ class Journal:
         self._steps: list[Programs] = []
         self._programs: set[Programs] = set()
         self._bytes = 0
+        if (used := round_up(self._memory.tell(), mmap.PAGESIZE)) < len(self._memory):
+            self._memory.madvise(mmap.MADV_DONTNEED, used)
         self._memory.seek(0)
 
     def __len__(self) -> int:

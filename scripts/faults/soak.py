@@ -10,6 +10,7 @@ import psutil
 
 import containers as nn
 import parallel
+from scripts.hosts import hosts
 
 _SIZES = 300  # of batches
 
@@ -23,15 +24,21 @@ class Usage(NamedTuple):
     stored_megabytes: float  # in Ray's object store
 
 
-def _usage(pids: list[int]) -> Usage:
+def _usage(workers: list[psutil.Process]) -> Usage:
     gc.collect()
-    processes = [psutil.Process(), *map(psutil.Process, pids)]
+    processes = [psutil.Process(), *workers]
     return Usage(
         sum(process.memory_info().rss for process in processes) / 1e6,
         sum(process.num_fds() for process in processes),
         sum(process.num_threads() for process in processes),
         _stored_bytes() / 1e6,
     )
+
+
+def _workers_of(trainer: nn.Trainer) -> list[psutil.Process]:
+    if hosts():  # each numbers its processes in its own way
+        return [own for own in psutil.process_iter() if own.name().startswith("ray::RayWorker")]
+    return [psutil.Process(own.pid) for own in trainer.explain().workers if trainer.engine.is_remote]
 
 
 def _stored_bytes() -> int:
@@ -58,7 +65,7 @@ def many_steps(engine: parallel.Engine, steps: int, sizes: int = _SIZES) -> list
         for _ in range(5):
             for rows in draw.integers(1, sizes, steps // 5, endpoint=True):
                 trainer.step(x[:rows], y[:rows])
-            usages.append(_usage([own.pid for own in trainer.explain().workers] if engine.is_remote else []))
+            usages.append(_usage(_workers_of(trainer)))
     return usages
 
 
@@ -78,7 +85,8 @@ def _runs(steps: int, engines: int, names: Sequence[str]) -> Iterator[tuple[str,
         kind = getattr(parallel, name)
         with kind(workers=2) as engine:  # it also keeps a private cluster up for the others, as a real one would stay
             yield f"{steps:,} steps on {name}", many_steps(engine, steps)
-            yield f"{engines} engines of {name}", many_engines(functools.partial(kind, workers=2), engines)
+            if engines:
+                yield f"{engines} engines of {name}", many_engines(functools.partial(kind, workers=2), engines)
 
 
 def report(steps: int, engines: int, names: Sequence[str]) -> str:
