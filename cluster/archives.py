@@ -13,6 +13,8 @@ class TooLarge(Exception):
 
 
 def zipped(files: Mapping[str, Path | bytes], limit: float = float("inf")) -> bytes:
+    """A name that ends in a slash makes a folder."""
+
     class Bounded(io.BytesIO):
         def write(self, data: bytes, /) -> int:  # type: ignore[override]
             was_within, count = self.tell() <= limit, super().write(data)
@@ -25,7 +27,8 @@ def zipped(files: Mapping[str, Path | bytes], limit: float = float("inf")) -> by
             entry = zipfile.ZipInfo(name)
             status = source.stat() if isinstance(source, Path) else None
             entry.compress_type, entry.file_size = zipfile.ZIP_DEFLATED, status.st_size if status else 0
-            entry.external_attr = (0o755 if status and status.st_mode & stat.S_IXUSR else 0o644) << 16
+            is_executable = entry.is_dir() or (status and status.st_mode & stat.S_IXUSR)
+            entry.external_attr = (0o755 if is_executable else 0o644) << 16
             with archive.open(entry, "w") as target, _opened(source) as content:
                 shutil.copyfileobj(content, target)
     return buffer.getvalue()

@@ -1,8 +1,10 @@
 """The `branchwise` command."""
 
+import contextlib
 import json
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -130,8 +132,20 @@ def _json(content: object) -> str:
     return json.dumps(content, indent=2)
 
 
+@contextlib.contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """So that a private cluster's outputs are kept when the terminal closes. What nohup ignores stays ignored."""
+    with contextlib.ExitStack() as undo:
+        for number in signal.SIGTERM, signal.SIGHUP:
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, lambda received, _: sys.exit(128 + received))
+                undo.callback(signal.signal, number, signal.SIG_DFL)
+        yield
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="branchwise")
+        with _unwinding_on_signals():
+            app(arguments, prog_name="branchwise")
     except (JobError, ImportError, OSError) as error:
         sys.exit(f"error: {error}")

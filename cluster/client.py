@@ -42,9 +42,12 @@ class Client:
         except (NotFound, ValueError, KeyError, TypeError):
             raise JobError(f"{access.url} is not a Ray dashboard. Its port is usually 8265.") from None
 
-    def upload(self, archive: bytes) -> str:
-        """The URI by which a job names that zip file. A cluster that has it already is not sent it again."""
-        name = f"_ray_pkg_{hashlib.sha256(archive).hexdigest()[:32]}.zip"
+    def upload(self, archive: bytes, owner: str = "") -> str:
+        """The URI by which a job names that zip file. A cluster that has it already is not sent it again.
+
+        Jobs that name one URI share one unpacked folder, so a folder that will be written needs an `owner`.
+        """
+        name = f"_ray_pkg_{hashlib.sha256(archive + owner.encode()).hexdigest()[:32]}.zip"
         try:
             self._ask("GET", f"packages/gcs/{name}")
         except NotFound:

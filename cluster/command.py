@@ -14,7 +14,7 @@ def shell_line(command: Sequence[str], upload: Upload, is_local: bool) -> str:
     """Ray gives it to a shell."""
     if isinstance(command, str) or not command:
         raise JobError("the command must be a list of words, such as ['python', 'train.py'].")
-    words = list(map(str, command))
+    words = [_text(word, f"word {number} of the command") for number, word in enumerate(command, 1)]
     if re.search(r"\s", words[0]) and "/" not in words[0].split()[0]:
         raise JobError("the whole command is one word. Leave out the quotes around it: -- python train.py ARGS")
     if words[0].endswith(".py") and "/" not in words[0]:
@@ -61,4 +61,12 @@ def verbatim(variables: Mapping[str, str]) -> dict[str, str]:
     sign hides it from the first step, and goes in the second."""
     if any(not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in variables):
         raise JobError("an environment variable's name may have only letters, digits and _. Write --env NAME=VALUE.")
-    return {name: str(value).replace("$", "$${BRANCHWISE_NEVER_SET}") for name, value in variables.items()}
+    if name := next((name for name in variables if name.startswith("RAY_AUTH_")), None):
+        raise JobError(f"--env {name} would lock the job out of its cluster. Set it here, in your shell, instead.")
+    return {name: _text(value, name).replace("$", "$${BRANCHWISE_NEVER_SET}") for name, value in variables.items()}
+
+
+def _text(value: object, what: str) -> str:
+    if re.search(r"[\0\ud800-\udfff]", text := str(value)):
+        raise JobError(f"{what} is not UTF-8 text, which alone Ray can pass on. Rename it, or send it in a file.")
+    return text

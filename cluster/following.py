@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import queue
 import shlex
 import sys
@@ -17,6 +18,7 @@ from cluster.messages import JobError, tell
 from containers.formats.extras import import_extra
 
 PATIENCE_SECONDS = 300  # with a cluster that does not answer
+_START_SECONDS = 30
 _POLL_SECONDS, _RECONNECT_SECONDS, _HEARTBEAT_SECONDS = 0.25, 2, 20
 
 
@@ -84,12 +86,19 @@ def follow(client: Client, job_id: str, output: TextIO | None = None) -> Job:
     """Returns the job once it has ended."""
     transcript, stream = Transcript(client, job_id, output), _Stream(client, job_id)
     silent_since: float | None = None
+    overdue = time.monotonic() + _START_SECONDS
     try:
         while True:
             try:
                 if (job := client.job(job_id)).has_ended:
                     _as_far_as_possible(transcript.finish)
                     return job
+                if job.status == "pending" and time.monotonic() > overdue:
+                    overdue = math.inf
+                    tell(
+                        f"Job {job_id} has not started yet. Either pip is still installing, or Ray cannot start Python"
+                        " for it, as when --env replaces PATH. Ray gives up after 15 minutes."
+                    )
                 if not stream.is_alive():
                     with contextlib.suppress(JobError):
                         transcript.catch_up()

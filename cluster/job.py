@@ -59,7 +59,8 @@ def _ending(details: Mapping[str, Any]) -> tuple[str, int | None, str]:
         cause = [line for line in lines if line.startswith("ERROR: ")][-2:] or lines[-1:]
         remedy = "Correct the requirements, let the nodes reach a package index, or install the packages on them."
         return status, 1, "\n".join(["its environment could not be set up.", *cause, remedy])
-    return status, 1, "".join(lines[:1])
+    is_traceback = any(line.startswith("Traceback") for line in lines[:1])
+    return status, 1, "".join(lines[-1:] if is_traceback else lines[:1])
 
 
 def _time(milliseconds: int | None) -> str | None:

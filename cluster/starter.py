@@ -44,6 +44,9 @@ def init(
     if image is not None and not re.fullmatch(r"[a-z0-9][\w./:@-]*", image, re.ASCII):
         raise JobError(f"{image!r} cannot name a Docker image. Give one such as {_PLACEHOLDER_IMAGE}.")
 
+    if Path(folder).is_file():
+        raise JobError(f"{folder} is a file. Name a folder, which need not exist.")
+
     wheel_name, wheel = distribution.wheel()
     values = {
         "name": name,

@@ -58,7 +58,8 @@ def submit(
             for attempt in range(retries + 1):
                 job_id = f"{first_id}-retry{attempt}" if attempt else first_id
                 # Made anew each time, since the cluster may have started afresh.
-                environment = connection.environment(variables, packages) | {"working_dir": client.upload(archive)}
+                environment = connection.environment(variables, packages)
+                environment["working_dir"] = client.upload(archive, owner=first_id)
                 with connection.interruptible(job_id):
                     client.start(job_id, line, environment, {})
                     tell(f"Submitted job {job_id} to {client.access.url}.")

@@ -17,26 +17,31 @@ from containers.formats.extras import import_extra
 LIMIT_BYTES = 100 * 2**20  # of a request to Ray's dashboard
 _GENERATED = (".git", "__pycache__", ".ipynb_checkpoints", ".*_cache", OUTPUTS)
 _SECRET = (
-    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".pypirc", ".npmrc", ".git-credentials", "credentials.json"),
+    *(".env", ".env.*", "*.env", ".envrc", ".netrc", ".pypirc", ".npmrc", ".git-credentials", "*credentials.json"),
+    *(".pgpass", ".s3cfg", ".boto", "kaggle.json", "client_secret*.json", "*kubeconfig", "*.tfstate", "*.tfstate.*"),
+    *("secrets.toml", "secrets.yaml", "secrets.yml", "secrets.json"),
     *("*.pem", "*.key", "*.p12", "*.pfx", "*.ppk", "*.jks", "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*"),
-    *(".ssh", ".aws", ".kube", ".gnupg", ".ray", "auth_token"),
+    *(".ssh", ".aws", ".azure", "gcloud", ".docker", ".kube", ".gnupg", ".ray", "auth_token"),
 )
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\s|\\n)+[\w+/]")  # also within JSON
+_SECRECY = "may hold secrets"
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\n)+[\w+/]")  # also within JSON
 
 _Rules = list[tuple[str, Path, Any]]  # each set of patterns, with its name and the folder that it starts from
 
 
 class Upload:
     """`exclude` has patterns as in .gitignore. `include` has globs for what goes whatever else is said of it; a secret
-    goes only if one matches the secret itself, and not just its folder."""
+    goes only if one is its very path, since a folder or a wildcard takes in what nobody thought of."""
 
     def __init__(self, root: Path, include: Sequence[str] = (), exclude: Sequence[str] = ()) -> None:
         if not root.is_dir():
             raise JobError(f"the working directory {root} is not a folder. Give the one that holds your script.")
         self.root = root.resolve()
         self.files: dict[str, Path] = {}
+        self._empty_folders: list[str] = []  # a job may write in them
         self.left_out: dict[str, str] = {}  # the reason for each; folders end in a slash
         self._wanted = {path for pattern in include for path in self._matches(pattern)}
+        self._named = set(map(self._path, include))
         self._leading_to_wanted = {folder for path in self._wanted for folder in path.parents}
         self._excluded = [("--exclude", self.root, _patterns("--exclude", exclude))]
         self._visit(self.root, [], None, False)
@@ -50,7 +55,7 @@ class Upload:
 
     def archive(self) -> bytes:
         try:
-            return zipped(self.files, LIMIT_BYTES)
+            return zipped(self.files | dict.fromkeys(self._empty_folders, b""), LIMIT_BYTES)
         except TooLarge:
             sizes: dict[str, int] = defaultdict(int)
             for name, path in self.files.items():
@@ -62,9 +67,13 @@ class Upload:
                 " that the cluster can reach."
             ) from None
 
+    def _path(self, name: str) -> Path:
+        return Path(os.path.normpath(self.root / name))
+
     def _matches(self, pattern: str) -> list[Path]:
-        names = glob.glob(pattern, root_dir=self.root, recursive=True, include_hidden=True)
-        paths = [Path(os.path.normpath(self.root / name)) for name in names]
+        is_a_path = pattern and self._path(pattern).exists()  # a name may hold brackets
+        names = [pattern] if is_a_path else glob.glob(pattern, root_dir=self.root, recursive=True, include_hidden=True)
+        paths = list(map(self._path, names))
         if not paths or not all(path.is_relative_to(self.root) for path in paths):
             raise JobError(f"--include {pattern} matches nothing within {self.root}. Give a path or glob from there.")
         return paths
@@ -79,11 +88,16 @@ class Upload:
             name, is_wanted = path.relative_to(self.root).as_posix(), path in self._wanted
             reason = _obstacle(path)
             can_be_entered = not reason and path in self._leading_to_wanted
+            if not reason and path not in self._named:
+                reason = _SECRECY if inherited == _SECRECY or _is_secret(path) else None
             if not reason and not is_wanted:
                 applying = self._excluded if is_within_wanted else [*rules, *self._excluded]
-                reason = _secrecy(path) or inherited or _generation(path) or _ignoring(path, applying)
+                reason = inherited or _generation(path) or _ignoring(path, applying)
             if path.is_dir() and (not reason or can_be_entered):
+                count = len(self.files)
                 self._visit(path, rules, reason, is_wanted or is_within_wanted)
+                if not reason and len(self.files) == count:
+                    self._empty_folders.append(f"{name}/")
             elif reason:
                 self.left_out[name + "/" * path.is_dir()] = reason
             else:
@@ -109,12 +123,13 @@ def _obstacle(path: Path) -> str | None:
     return None
 
 
-def _secrecy(path: Path) -> str | None:
-    is_secret = any(fnmatch(own.name.lower(), pattern) for own in (path, path.resolve()) for pattern in _SECRET)
+def _is_secret(path: Path) -> bool:
+    way_to_target = Path(os.path.relpath(path.resolve(), path.parent.resolve())).parts  # a link may lead into .aws
+    is_secret = any(fnmatch(name.lower(), pattern) for name in {path.name, *way_to_target} for pattern in _SECRET)
     if not is_secret and path.is_file():
         with path.open("rb") as file:
             is_secret = bool(_PRIVATE_KEY.search(file.read(4096)))
-    return "may hold secrets" if is_secret else None
+    return is_secret
 
 
 def _generation(path: Path) -> str | None:

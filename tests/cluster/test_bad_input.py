@@ -90,6 +90,15 @@ def test_a_cluster_that_stays_away_is_given_up_with_the_way_back(monkeypatch):
         assert f"branchwise logs --follow --address {url} one" in refusal("logs", "-f", "--address", url, "one")
 
 
+def test_a_job_that_does_not_start_is_remarked_on_once(monkeypatch, capsys):
+    monkeypatch.setattr(following, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(following, "_START_SECONDS", 0)
+    answer = {"ray_version": "2.61.0", "submission_id": "one", "status": "PENDING", "entrypoint": "true"}
+    with answering(200, json.dumps(answer), times=5) as url:
+        refusal("logs", "-f", "--address", url, "one")
+    assert capsys.readouterr().err.count("has not started yet") == 1
+
+
 def test_what_a_node_lacks_is_installed_but_an_old_python_is_refused():
     fit = probe.describe_this_node([own.name for own in survey.libraries()])["versions"]
     nodes = [{"host": "a", "versions": fit}, {"host": "b", "versions": fit | {"numba": None, "numpy": "1.26.4"}}]
@@ -114,6 +123,9 @@ def test_what_a_node_lacks_is_installed_but_an_old_python_is_refused():
         (["--include", "..", "true"], "matches nothing"),
         (["--env", "NAME", "true"], "NAME=VALUE"),
         (["--env", "=1", "true"], "NAME=VALUE"),
+        (["--env", "RAY_AUTH_TOKEN=x", "true"], "would lock the job out"),
+        (["--env", "NAME=\udcff", "true"], "NAME is not UTF-8"),
+        (["echo", "caf\udce9"], "word 2 of the command is not UTF-8"),
         (["--retries", "-1", "true"], "0 or more"),
         (["--retries", "1", "--no-wait", "true"], "Leave out either"),
         (["--address", "", "true"], "address is empty"),
@@ -122,7 +134,7 @@ def test_what_a_node_lacks_is_installed_but_an_old_python_is_refused():
         (["--address", "local", "--no-wait", "true"], "needs a cluster that outlives"),
         (["--address", "local", "python", "/nowhere/train.py"], "does not exist"),
     ],
-    ids=lambda value: " ".join(value) if isinstance(value, list) else "",
+    ids=lambda value: ascii(" ".join(value)).strip("'") if isinstance(value, list) else "",
 )
 def test_a_bad_request_is_refused_before_the_cluster_is_asked(arguments, cause, tmp_path, closed_port, monkeypatch):
     write(tmp_path, {"train.py": "", "scratch/try.py": "", ".gitignore": "scratch"})
@@ -196,3 +208,9 @@ def test_which_word_is_the_script(command, script):
 def test_only_a_driver_that_was_killed_from_outside_is_lost(details, status, code):
     job = Job.described_by({"submission_id": "one", "entrypoint": "true", "status": "FAILED", **details})
     assert (job.status, job.exit_code) == (status, code)
+
+
+def test_a_traceback_from_ray_gives_its_cause():
+    message = 'Traceback (most recent call last):\n  File "job_supervisor.py"\nOSError: Argument list too long\n'
+    job = Job.described_by({"submission_id": "one", "entrypoint": "true", "status": "FAILED", "message": message})
+    assert job.outcome == "Job one failed: OSError: Argument list too long"

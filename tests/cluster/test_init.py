@@ -57,6 +57,7 @@ def test_the_dockerfile_copies_files_that_are_there_and_pip_installs_its_wheel(t
 def test_it_overwrites_only_by_force(tmp_path):
     (tmp_path / "train.py").write_text("mine")
     assert "would overwrite train.py" in refusal("init")
+    assert "is a file" in refusal("init", "--force", "train.py")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("train.py", "mine")]
     cluster.init(force=True)
     assert "Trainer" in (tmp_path / "train.py").read_text()

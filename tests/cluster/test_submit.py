@@ -12,6 +12,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
+import pytest
+
 import cluster
 from tests.cluster.support import COMMAND, branchwise, refusal, write
 from tests.scripting import ROOT
@@ -118,10 +120,33 @@ def test_ctrl_c_leaves_the_job_running_and_a_stopped_job_is_a_failure(head, tmp_
     assert (later.returncode, later.stdout.splitlines()[-2:]) == (0, ["ready", "saw first"])
 
 
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_a_submitter_that_is_told_to_end_unwinds_as_on_ctrl_c(ending, head):
+    with started("submit", "sleep", 20) as submitter:
+        read_until(submitter.stderr, "Submitted job")
+        submitter.send_signal(ending)
+        assert "To reattach" in submitter.stderr.read()
+    assert submitter.returncode == 128 + ending
+
+
+def test_a_submitter_whose_reader_leaves_gives_the_way_back(head):
+    with started("submit", "sleep", 20) as submitter:
+        submitter.stdout.close()
+        assert "To reattach" in submitter.stderr.read()
+    assert submitter.returncode == 1
+
+
 def test_no_wait_prints_the_id_and_the_job_can_be_stopped_at_once(head):
     result = branchwise("submit", "--no-wait", "--", "sleep", 200)
     assert result.returncode == 0, result.stderr
     assert cluster.stop(result.stdout.strip()).status == "stopped"
+
+
+def test_each_job_has_its_own_copy_of_the_folder_with_the_empty_ones(head, tmp_path):
+    (tmp_path / "results").mkdir()
+    for _ in range(2):
+        job = cluster.submit(["mkdir", "results/first"], output=(log := io.StringIO()))
+        assert job.exit_code == 0, log.getvalue()
 
 
 class Relay:

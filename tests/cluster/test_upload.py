@@ -32,6 +32,23 @@ def test_secrets_stay_unless_they_are_named_themselves(tmp_path):
     assert list(Upload(tmp_path, include=[".env", "conf/deploy"]).files) == [".env", ".gitignore", "conf/deploy"]
 
 
+@pytest.mark.parametrize("glob", ["*", "**", "**/*", "**/*.*"])
+def test_no_wildcard_sends_a_secret(glob, tmp_path):
+    write(tmp_path, {"a/.env": "", "a/key.txt": KEY, ".aws/config.ini": "", "a/b.csv": "", ".rayignore": "*.csv"})
+    assert list(Upload(tmp_path, include=[glob]).files) == [".rayignore", "a/b.csv"]
+
+
+def test_secrets_of_other_tools_and_links_into_their_folders_stay(tmp_path):
+    names = ".pgpass kaggle.json .streamlit/secrets.toml terraform.tfstate .config/gcloud/credentials.db secrets.py"
+    files = dict.fromkeys(names.split(), "") | {
+        "me[1].asc": KEY.replace("OPENSSH PRIVATE KEY", "PGP PRIVATE KEY BLOCK")
+    }
+    project = write(tmp_path / ".ray/project", files)  # where the project itself lies does not count
+    (project / "login").symlink_to(write(tmp_path / ".aws", {"credentials": ""}) / "credentials")
+    assert list(Upload(project).files) == ["secrets.py"]
+    assert list(Upload(project, include=["login", "me[1].asc"]).files) == ["login", "me[1].asc", "secrets.py"]
+
+
 def test_all_that_is_left_out_is_reported_with_its_reason(tmp_path):
     write(tmp_path, {"a.py": "", "tools/pyvenv.cfg": "", ".rayignore": "\ufeffbig\r\n", "big/a": "", "b.csv": ""})
     (tmp_path / "broken").symlink_to("nothing")
