@@ -21,7 +21,6 @@ from containers.runtime.cache import PlanCache
 from containers.runtime.stopwatch import Reading
 from containers.training.accumulation import Accumulation
 from containers.training.data import Batch
-from containers.training.journal import Journal
 from containers.training.objective import Outcome
 from containers.training.programs import Programs
 from containers.training.recovery import Recovering, surviving
@@ -262,4 +261,4 @@ class Deployment(Recovering):
         if self.close in self._engine.before_close:
             self._engine.before_close.remove(self.close)
         self._residence.close()
-        self._residence.journal = Journal()
+        self._residence.drop_copies()

@@ -1,6 +1,5 @@
 """The steps since the last snapshot, kept so that new workers can repeat them."""
 
-import contextlib
 import math
 import mmap
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ _SHARE_OF_MEMORY = 8
 
 
 class Journal:
-    """Each step's program and a copy of its inputs. It keeps the pages that it last needed, since new ones are slow."""
+    """Each step's program and a copy of its inputs. It keeps twice the pages that it last used: new ones are slow."""
 
     def __init__(self) -> None:
         self.limit = int(min(MOST_BYTES, min(host_memory(), process_memory()) / _SHARE_OF_MEMORY))
@@ -28,8 +27,8 @@ class Journal:
         self._steps: list[Programs] = []
         self._programs: set[Programs] = set()
         self._bytes = 0
-        if (used := round_up(self._memory.tell(), mmap.PAGESIZE)) < len(self._memory):
-            self._memory.madvise(mmap.MADV_DONTNEED, used)
+        if (kept := round_up(2 * self._memory.tell(), mmap.PAGESIZE)) < len(self._memory):
+            self._memory.madvise(mmap.MADV_DONTNEED, kept)
         self._memory.seek(0)
 
     def __len__(self) -> int:
@@ -45,8 +44,6 @@ class Journal:
     def add(self, plan: Programs, inputs: Sequence[Array]) -> None:
         if not self._steps and len(self._memory) < (size := max(self.limit, plan.input_bytes)):
             self._memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-            with contextlib.suppress(OSError):  # a kernel may lack them
-                self._memory.madvise(mmap.MADV_HUGEPAGE)
         for array in inputs:
             self._memory.write(array)  # type: ignore[arg-type]
         self._bytes += self._cost(plan)

@@ -19,6 +19,7 @@ class Mirror:
         self._resident: dict[Piece, Stored] = {}  # what the workers have
         self._unsent: dict[Piece, Stored] = {}  # what is newer at home
         self._pieces: dict[Stored, list[Piece]] = {}
+        self._landing: dict[Stored, Array] = {}  # kept, since fresh memory costs more than all the copying
         self._devices: dict[Stored, str] = {}
         self.is_stale = False
 
@@ -46,8 +47,9 @@ class Mirror:
         """Bring the latest numbers home, all or none."""
         copies = [piece for piece, stored in self._resident.items() if self._is_remote or stored in self._devices]
         distinct = {piece._replace(site=0): piece for piece in copies if piece not in self._unsent}.values()
-        wanted = list({self._resident[piece] for piece in distinct})
-        arrived = dict(zip(wanted, blanks([stored.spec for stored in wanted]), strict=True))
+        wanted, arrived = {self._resident[piece] for piece in distinct}, self._landing
+        new = list(wanted - arrived.keys())
+        arrived |= zip(new, blanks([stored.spec for stored in new]), strict=True)
         for parts in in_instalments(dict(part for piece in distinct for part in self._parts_of(piece))):
             asked = [
                 [(piece, slice(rows.start, rows.stop) if rows else ...) for piece, rows in parts if piece.site == site]
@@ -56,8 +58,8 @@ class Mirror:
             for own, arrays in zip(asked, self._call("fetch", [(own,) for own in asked]), strict=True):
                 for (piece, index), array in zip(own, arrays, strict=True):
                     piece.of(arrived[self._resident[piece]])[index] = array
-        while arrived:
-            Stored.adopt(*arrived.popitem())
+        for stored in wanted:
+            stored.adopt(arrived[stored] if stored.is_filled else arrived.pop(stored))
         self.is_stale = False
 
     def _parts_of(self, piece: Piece) -> list[tuple[tuple[Piece, range | None], int]]:

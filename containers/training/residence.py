@@ -5,6 +5,7 @@ arrive at the same bits, whatever has happened to the model's settings or the op
 """
 
 import time
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,8 +17,8 @@ from containers.training.programs import Programs
 from parallel import Arguments, DeferredInterrupt, Engine, Residents
 
 SPACING = 100  # the steps between two snapshots take this many times as long as one
-_LEAST_SECONDS = 1
-_FIRST_GUESS = 200e6  # bytes per second, until a snapshot has been timed
+_LEAST_SECONDS = 0.1
+_FIRST_GUESS = 1e9  # bytes per second
 
 
 class Residence:
@@ -29,7 +30,8 @@ class Residence:
         self.is_whole = False
         self._residents: Residents | None = None
         self._installed: set[Programs] = set()
-        self._stepping_seconds, self._snapshot_seconds = 0.0, 0.0
+        self._stepping_seconds = 0.0
+        self._snapshot_seconds: deque[float] = deque(maxlen=2)  # the lesser counts, so that a hiccup does not
 
     def build_up(self) -> None:
         """Start the residents, and bring them to where the last ones were."""
@@ -47,6 +49,9 @@ class Residence:
         residents, self._residents, self.is_whole = self._residents, None, False
         if residents:
             residents.close()
+
+    def drop_copies(self) -> None:
+        self.mirror, self.journal = Mirror(self.call, self.sites, self._engine.is_remote), Journal()
 
     def call(self, method: str, arguments: Arguments, coming: Sequence[Sequence[Array]] = ()) -> list[Any]:
         assert self._residents
@@ -81,12 +86,14 @@ class Residence:
             return True
         if self._stepping_seconds < _LEAST_SECONDS:
             return False
-        self._snapshot_seconds = self._snapshot_seconds or sum(self.mirror.bytes_by_site(bool)) / _FIRST_GUESS
-        return self._stepping_seconds >= SPACING * self._snapshot_seconds
+        if not self._snapshot_seconds:
+            self._snapshot_seconds.append(sum(self.mirror.bytes_by_site(bool)) / _FIRST_GUESS)
+        return self._stepping_seconds >= SPACING * min(self._snapshot_seconds)
 
     def snapshot(self) -> None:
         """Call it with interrupts deferred, since the state at home and the journal must change together."""
         began = time.perf_counter()
         self.mirror.fetch()
         self.journal.clear()
-        self._stepping_seconds, self._snapshot_seconds = 0.0, time.perf_counter() - began
+        self._snapshot_seconds.append(time.perf_counter() - began)
+        self._stepping_seconds = 0.0
