@@ -5,11 +5,13 @@ import os
 import shutil
 import signal
 import threading
+import time
 import traceback
 
 import psutil
 
 from parallel.lifeline import when_orphaned
+from parallel.pulse import BEAT_SECONDS
 
 
 def main(parent: int, folder: str, cores: int, report: int, takes_jobs: bool) -> None:
@@ -31,7 +33,8 @@ def main(parent: int, folder: str, cores: int, report: int, takes_jobs: bool) ->
         address = _start_for_jobs(folder, cores) if takes_jobs else _start_for_drivers(folder, cores)
         signal.signal(signal.SIGTERM, lambda *_: ending.set())
         os.write(report, f"{address}\n".encode())
-        ending.wait()
+        while True:  # a signal that lands on one of Ray's threads waits for this one to wake
+            time.sleep(BEAT_SECONDS)
     except BaseException:
         traceback.print_exc()
     finally:

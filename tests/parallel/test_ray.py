@@ -3,15 +3,18 @@ import json
 import os
 import re
 import shutil
+import signal
 import socket
 import textwrap
 
 import numpy as np
+import psutil
 import pytest
 
 from containers import Concat, Identity, Layer, Linear
 from parallel import Ray
-from tests.scripting import run_script
+from parallel.ray_connection import supervised_head
+from tests.scripting import run_script, survivors
 
 # A layer that answers with the task and node that it ran in.
 WHERE = """
@@ -76,6 +79,14 @@ def test_engines_share_the_private_cluster(ray):
     with Ray(workers=3) as second:
         assert Concat(Identity())(np.ones((1, 1)), engine=second) == 1
     assert Concat(Identity())(np.ones((1, 1)), engine=ray) == 1
+
+
+def test_the_private_cluster_ends_whichever_of_its_supervisors_threads_gets_the_signal():
+    with supervised_head({}) as (_, folder):
+        [supervisor] = (own for own in psutil.Process().children() if str(folder) in "".join(own.cmdline()))
+        everything = [supervisor, *supervisor.children(recursive=True)]
+        os.kill(supervisor.threads()[1].id, signal.SIGTERM)
+        assert not survivors(everything)
 
 
 @pytest.fixture(scope="module")
