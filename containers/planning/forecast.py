@@ -17,8 +17,7 @@ _STEP = 45_000  # the interpreter's share of any step
 _REQUEST, _PER_ARRAY = 55_000, 7_000  # to start a worker on the driver's host, and for each array that it is given
 _NEAR = Link(latency=12_000, bandwidth=9)  # through shared memory; the latency is mostly one worker's lag
 _HANDLING = 0.8  # nanoseconds of processor for each byte that goes through Ray
-_THREAD_GAIN = 0.85  # what each further busy core of a host adds
-_COLD = 1.1  # a step beside the product that gave the pace, whose operands stayed in cache
+_THREAD_GAIN = 0.82  # what each further busy core of a host adds
 _BACKWARD = 2 / 3  # of the computing
 
 
@@ -146,7 +145,7 @@ class Forecaster:
 
 def _speed(machine: Machine, busy_threads: int) -> float:
     cores = 1 + _THREAD_GAIN * (min(busy_threads, machine.host_cores) - 1)
-    return cores * machine.threads / busy_threads / machine.pace / _COLD
+    return cores * machine.threads / busy_threads / machine.pace
 
 
 def total(parts: Iterable[Part]) -> Load:

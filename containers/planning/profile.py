@@ -21,6 +21,8 @@ from containers.runtime.schedule import Schedule
 
 PINNED = "."  # it begins the name of a fan-out that stands for the parts of the trunk on one worker; no path does
 _IN_CACHE = 0.45  # of its cost, since an update runs while its gradient and weights are still there
+_WARM, _COLD = 0.82, 1.15  # what operations take of their cost in a tiny step, and in one that outgrows the cache
+_CACHE_BYTES = 16e6
 _CALL, _USER_CALL = 200, 40_000  # nanoseconds for a kernel to start, and at least for a user's Python
 
 
@@ -193,12 +195,14 @@ class _Profiler:
                 }
             )
         like_weights = _like_weights(layouts.nodes, step.state.values())
+        footprint = sum(part.load.memory for part in self.parts.values())
+        coldness = _WARM + (_COLD - _WARM) * min(footprint / _CACHE_BYTES, 1)
         for node, cost in costs.items():
             for _, path, share in node.origin.shared or [("", node.origin.path, 1)]:
                 origin = self._origins.get(path, node.origin) if node.origin.shared else node.origin
-                load, time = self.parts[self._place(origin)].load, cost * share
+                load, time = self.parts[self._place(origin)].load, cost * share * coldness
                 if path in self._table_paths:
-                    load.table_time += time
+                    load.table_time += time * (_IN_CACHE if getattr(node.op, "every_row", False) else 1)
                 elif node.origin.stage == "update":
                     load.update += time * _IN_CACHE
                 elif _needs_whole_batch(node):

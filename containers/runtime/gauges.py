@@ -14,6 +14,7 @@ from containers.runtime.frame import Host, run
 from containers.runtime.program import Program
 from parallel import Pool, Site
 
+_PRODUCTS = 100  # that the pace is the median of
 _TRIALS, _PROBE_BYTES = 9, 1 << 20
 
 
@@ -26,7 +27,7 @@ def pace() -> float:
         graph.outputs.append(graph.add(Product(transpose_b=True), *factors, *UNFINISHED))
         program, host, times = Program(graph, {}, 1), Host(Pool(1)), []
         arrays = [np.ones(*factor.spec) for factor in factors]
-        for _ in range(3 * _TRIALS):
+        for _ in range(_PRODUCTS):
             began = time.thread_time_ns()
             run(program, host, arrays)
             times.append(time.thread_time_ns() - began)
