@@ -1,5 +1,6 @@
 """Memory for a model's state, which may be more than this process can have."""
 
+import bisect
 import mmap
 import os
 import tempfile
@@ -8,8 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 import psutil
+from numpy.lib.array_utils import byte_bounds
 
-from containers.graph.stored import aligned_empty
+from containers.graph.stored import Stored, aligned_empty, mark_written
 from containers.graph.values import Array, Spec
 from parallel import host_memory, process_memory
 
@@ -26,6 +28,25 @@ def blanks(specs: Sequence[Spec]) -> list[Array]:
         process_memory(), psutil.virtual_memory().available, host_memory()
     )
     return [_on_disk(spec) if is_tight and spec.nbytes > _WORTH_A_FILE else aligned_empty(*spec) for spec in specs]
+
+
+def write_all(arrays: Mapping[Stored, Array]) -> None:
+    """As if at once, so one's new numbers may lie in another's memory. What was never filled is not filled first."""
+    for holder in {stored.holder for stored in arrays if stored.holder}:
+        holder.refresh()
+    spans = sorted(byte_bounds(stored.storage()) for stored in arrays if stored.is_filled)
+
+    def is_overwritten(array: Array) -> bool:
+        start, stop = byte_bounds(array)
+        return (before := bisect.bisect(spans, (stop,))) > 0 and spans[before - 1][1] > start
+
+    sources = {stored: array.copy() if is_overwritten(array) else array for stored, array in arrays.items()}
+    unfilled = [stored for stored in arrays if not stored.is_filled]
+    for stored, blank in zip(unfilled, blanks([stored.spec for stored in unfilled]), strict=True):
+        blank[...], sources[stored] = sources[stored], blank
+    for stored, array in sources.items():
+        stored.adopt(array)
+    mark_written(list(arrays))
 
 
 def _on_disk(spec: Spec) -> Array:

@@ -146,7 +146,8 @@ class Stored:
         self.require_free("assign to the read-only `.data` (load_state_dict works)")
         if np.shape(array) != self.shape:
             raise ShapeError(f"cannot assign an array of shape {np.shape(array)} to one of shape {self.shape}")
-        self.write(array)
+        self.storage()[...] = array
+        mark_written([self])
 
     def storage(self) -> Array:
         """The memory at home, which lags behind a holder's workers."""
@@ -166,7 +167,7 @@ class Stored:
         return self._array is not None
 
     def adopt(self, array: Array) -> None:
-        """Take a holder's latest numbers, and their memory unless programs may be bound to earlier."""
+        """Take newer numbers, and their memory unless programs may be bound to earlier."""
         if self._array is None:
             self._array = array
         else:
@@ -176,10 +177,6 @@ class Stored:
         if self.holder is not None:
             self.holder.refresh()
         return self.storage()
-
-    def write(self, array: ArrayLike) -> None:
-        self.latest()[...] = array
-        mark_written([self])
 
     @property
     def written_at(self) -> int:

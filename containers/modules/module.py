@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from containers.graph.errors import ShapeError
+from containers.graph.room import write_all
 from containers.graph.stored import Parameter, Stored
 from containers.graph.structures import as_numbers, flatten
 from containers.graph.values import Array
@@ -89,7 +90,7 @@ class Module(Component):
                 f" {mismatch.unexpected_keys}; strict=False loads the rest"
             )
         arrays = {
-            name: np.array(as_numbers(state[name], f"'{name}'"), own[name].dtype) for name in own if name in state
+            name: np.asarray(as_numbers(state[name], f"'{name}'"), own[name].dtype) for name in own if name in state
         }
         first_names: dict[Stored, str] = {}
         for name, array in arrays.items():
@@ -98,8 +99,7 @@ class Module(Component):
                 raise ValueError(f"'{first}' and '{name}' are one array in the model, but differ in the state")
             if array.shape != own[name].shape:
                 raise ShapeError(f"'{name}' has shape {array.shape} in the state, but {own[name].shape} in the model")
-        for name, array in arrays.items():
-            own[name].write(array)
+        write_all({own[name]: array for name, array in arrays.items()})
         return mismatch
 
     def freeze(self, statistics: bool = True) -> Self:

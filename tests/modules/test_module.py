@@ -47,6 +47,16 @@ def test_weights_move_to_pytorch(model):
     assert_close(model(X), twin(torch.tensor(X).float()).detach().numpy(), 1e-5)
 
 
+def test_a_state_may_be_made_of_views_of_the_models_own_arrays():
+    model = Sequential(Linear(3, 3), Linear(3, 3))
+    before, first, second = model.state_dict(), model[0], model[1]
+    views = {"0.weight": second.weight.data.T, "1.weight": first.weight.data[::-1], "1.bias": first.weight.data[2]}
+    model.load_state_dict(views, strict=False)
+    np.testing.assert_array_equal(first.weight.data, before["1.weight"].T)
+    np.testing.assert_array_equal(second.weight.data, before["0.weight"][::-1])
+    np.testing.assert_array_equal(second.bias.data, before["0.weight"][2])
+
+
 def test_state_is_copied_both_ways(model):
     state = {name: array.astype("float64") for name, array in network(containers).state_dict().items()}
     assert model.load_state_dict(state) == ([], [])

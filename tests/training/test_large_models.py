@@ -32,8 +32,9 @@ SCRIPT = """
             losses = trainer.fit((ids, np.arange(32) % 4), epochs=2, batch_size=16, progress=False)["loss"]
             held = [worker.state_bytes for worker in trainer.explain().workers]
         nn.save(model, pathlib.Path(__file__).with_name("model"))
-        model = nn.load(pathlib.Path(__file__).with_name("model"))
-        return {"losses": losses, "held": held, "sum": sum(float(p.data.sum(dtype=float)) for p in model.parameters())}
+        loaded = (nn.load(pathlib.Path(__file__).with_name("model"), into=into) for into in (None, build()))
+        sums = [sum(float(p.data.sum(dtype=float)) for p in own.parameters()) for own in loaded]
+        return {"losses": losses, "held": held, "sums": sums}
 
     found = {}
     if IS_CAPPED:
@@ -58,7 +59,7 @@ def test_a_model_beyond_every_processs_cap_trains_on_three_workers(kind, rate, t
     assert "this process has" in found["refusal"]
     assert found["losses"] == pytest.approx(expected["losses"], rel=1e-4)
     assert found["losses"][1] < found["losses"][0]
-    assert found["sum"] == pytest.approx(expected["sum"], abs=0.02)
+    assert found["sums"] == pytest.approx([expected["sums"][0]] * 2, abs=0.02)
 
 
 def test_a_model_that_fits_nowhere_is_refused_before_it_is_filled(engine):
