@@ -1,11 +1,12 @@
 """The planner against the clock, and its predictions for clusters that are not here."""
 
 import json
+import operator
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from statistics import median
 from typing import Any
@@ -29,6 +30,8 @@ STRATEGIES: dict[str, dict[str, Any]] = {
     "one worker": {"placement": {"": 0}, "strategy": "branch"},
     **{name: {"strategy": name} for name in ("branch", "data", "mixed")},
 }
+_FULL_ROUNDS = 3  # after which only "auto" is predicted, and strategies that are outclassed drop out
+_OUTCLASSED = 1.5
 SETTINGS = {"processes": "one host", "link": "two hosts"}
 # Each with its rows per node; the towers keep their batch, and spread their weights instead.
 SCALED = {
@@ -51,28 +54,41 @@ def _forecast(case: Case, engine: Engine, batch: Any, settings: dict[str, Any]) 
         return trainer.explain(batch=batch).step_time
 
 
+def _turn(trainer: containers.Trainer, batches: Sequence[Any], seconds: float) -> float:
+    trainer.step(*batches[0])
+    moments = [time.perf_counter()]
+    while moments[-1] < moments[0] + seconds:
+        trainer.step(*batches[len(moments) % len(batches)])
+        moments.append(time.perf_counter())
+    return median(np.diff(moments))
+
+
 def _race(case: Case, engine: Engine, pace: Pace) -> Row:
-    """The processor is calibrated again for each round, since a shared machine's speed drifts within a minute."""
+    """A shared machine's speed drifts within seconds, so the processor is calibrated again for each round, and every
+    ratio is taken within a round."""
     random = np.random.default_rng(0)
     batches = [(case.batch(random), case.labels(random)) for _ in range(8)]
     with ExitStack() as stack:
         trainers = {name: stack.enter_context(_trainer(case, engine, **own)) for name, own in STRATEGIES.items()}
         turns, ratios = ({name: list[float]() for name in trainers} for _ in range(2))
-        for _ in range(1 + pace.rounds):
+        cache.remember("pace", None)
+        for trainer in trainers.values():
+            _turn(trainer, batches, pace.seconds)
+        for index in range(pace.rounds):
+            if index == _FULL_ROUNDS:
+                limit = _OUTCLASSED * median(turns["auto"])
+                trainers = {name: own for name, own in trainers.items() if median(turns[name]) < limit}
             cache.remember("pace", None)
-            for name, trainer in trainers.items():
-                predicted = _forecast(case, engine, batches[0], STRATEGIES[name])
-                trainer.step(*batches[0])
-                moments = [time.perf_counter()]
-                while moments[-1] < moments[0] + pace.seconds:
-                    trainer.step(*batches[len(moments) % len(batches)])
-                    moments.append(time.perf_counter())
-                turns[name].append(median(np.diff(moments)))
-                ratios[name].append(predicted / turns[name][-1])
-    measured = {name: 1000 * median(own[1:]) for name, own in turns.items()}
-    errors = {name: median(own[1:]) for name, own in ratios.items()}
-    return measured | {
-        "auto over the best": measured["auto"] / min(own for name, own in measured.items() if name != "auto"),
+            foreseen = trainers if index < _FULL_ROUNDS else ["auto"]
+            predicted = {name: _forecast(case, engine, batches[0], STRATEGIES[name]) for name in foreseen}
+            for name in random.permutation(list(trainers)).tolist():
+                turns[name].append(_turn(trainers[name], batches, pace.seconds))
+            for name, seconds in predicted.items():
+                ratios[name].append(seconds / turns[name][-1])
+    errors = {name: median(own) for name, own in ratios.items()}
+    fixed = (own for name, own in turns.items() if name != "auto")
+    return {name: 1000 * median(own) for name, own in turns.items()} | {
+        "auto over the best": max(median(map(operator.truediv, turns["auto"], own)) for own in fixed),
         "predicted over measured": errors["auto"],
         "the same, worst strategy": max(errors.values(), key=lambda error: abs(error - 1)),
     }
