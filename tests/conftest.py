@@ -1,9 +1,19 @@
 """Engines that the tests share, because starting workers is slow."""
 
+import signal
+
 import pytest
 
 import containers
 from parallel import Processes, Ray, Serial, Threads
+
+
+def pytest_configure():
+    """Under `&` or `nohup` these signals are ignored, and the programs that tests send them to would inherit that.
+    A handler is not inherited."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
