@@ -59,9 +59,10 @@ def test_state_on_a_device_trains_as_on_the_host(device, optimizer, settings, tm
     assert_same_state(found, expected)
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("strategy", ["auto", "branch", "data"])
-def test_state_on_a_device_among_several_workers(strategy, processes):
-    found = trained_on(STAND_IN, OPTIMIZERS["sgd"](), processes, strategy=strategy, clip_grad_norm=0.1)
+def test_state_on_a_device_among_several_workers(device, strategy, processes):
+    found = trained_on(device, OPTIMIZERS["sgd"](), processes, strategy=strategy, clip_grad_norm=0.1)
     assert_same_state(found, trained_on("cpu", OPTIMIZERS["sgd"](), clip_grad_norm=0.1))
 
 
@@ -115,21 +116,6 @@ def test_on_ray_the_child_goes_to_the_node_with_the_gpu(tmp_path):
         print("found", *found)
     """
     assert "found 2 1.0 1.0 True" in run_script(tmp_path, source).stdout
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_on_a_gpu_it_trains_as_on_the_cpu():
-    def trained(device):
-        torch.manual_seed(0)
-        module, before = tower(nn.Dropout(0.3)), torch.cuda.get_rng_state()
-        child = Torch(module, device, lambda module, x: module(x) * (x.device.type == device), samplewise=True)
-        with Trainer(child, bw.MSELoss(), bw.Adam(lr=0.01)) as trainer:
-            for _ in range(3):
-                trainer.step(X, X[:, :2])
-        assert torch.equal(before, torch.cuda.get_rng_state())
-        return module.state_dict()
-
-    assert_same_state(trained("cuda"), trained("cpu"))
 
 
 def test_a_missing_gpu_is_named_but_shapes_need_none():

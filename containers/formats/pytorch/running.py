@@ -48,23 +48,26 @@ class Pass:
         return self._result.build(y.detach().cpu().numpy() for y in self._outputs), self._backward
 
     def _has_changed(self, name: str, tensor: Any) -> bool:
-        """In place, by an assignment to its `.data`, or by one to the module."""
-        is_elsewhere = tensor.data_ptr() != self._addresses[tensor]
-        return bool(tensor._version or is_elsewhere or self._buffers.get(name, tensor) is not tensor)
+        """In place, by an assignment to its `.data`, or by one to the module. cuDNN's packing only moves it."""
+        given = self._given[tensor]
+        differs = tensor._version if tensor.data_ptr() == given.data_ptr() else not torch.equal(tensor, given)
+        return bool(differs or self._buffers.get(name, tensor) is not tensor)
 
     def _forward(self, keeps_graph: bool) -> None:
         layer, device = self._layer, self._layer.device
         with on_threads(Pool.threads_for_caller()), torch.inference_mode(False), torch.set_grad_enabled(keeps_graph):
             self._tensors = [self._tensor(*own) for own in zip(self._state, layer.are_parameters, strict=True)]
-            self._addresses = {tensor: tensor.data_ptr() for tensor in self._tensors}
+            self._given = {tensor: tensor.data for tensor in self._tensors}
             module, call = layer.pickled.copy(self._tensors, device)
             if self._context.training:
                 in_training_mode(module)
             else:
                 module.eval()
-            for part in module.modules() if layer.frozen_statistics else ():
-                if isinstance(part, BATCH_NORM):
+            for part in module.modules():
+                if isinstance(part, BATCH_NORM) and layer.frozen_statistics:
                     part.eval()
+                elif isinstance(part, torch.nn.RNNBase):
+                    part.flatten_parameters()  # or cuDNN warns at each pass
 
             self._inputs = [as_tensor(x) for x in self._data]
             dtype = next((p.dtype for p in module.parameters()), None)
