@@ -13,8 +13,9 @@ from containers.passes.partition import BUCKET_BYTES, BUCKETS
 from containers.planning.hardware import Link, Machine
 from containers.planning.profile import Load, Part
 
-_STEP = 45_000  # the interpreter's share of any step
-_REQUEST, _PER_ARRAY = 55_000, 7_000  # to start a worker on the driver's host, and for each array that it is given
+_STEP, _PER_INPUT = 30_000, 5_000  # the interpreter's share of any step
+# In empty requests: a step's round trip, each worker on the driver's host, and packing or unpacking an array.
+_ROUND_TRIP, _PER_WORKER, _PER_ARRAY = 1.8, 0.3, 0.12
 _NEAR = Link(latency=12_000, bandwidth=9)  # through shared memory; the latency is mostly one worker's lag
 _HANDLING = 0.8  # nanoseconds of processor for each byte that goes through Ray
 _THREAD_GAIN = 0.82  # what each further busy core of a host adds
@@ -135,10 +136,15 @@ class Forecaster:
 
     def start(self, feeds: Mapping[int, tuple[int, float]], is_remote: bool) -> Forecast:
         """Given the number of arrays and their bytes for each worker that takes part."""
-        forecast, far = Forecast(feeding=_STEP), [own for own in feeds if self.machines[own].host]
-        for own, (arrays, nbytes) in feeds.items() if is_remote else ():
-            forecast.feeding += arrays * _PER_ARRAY
-            forecast.feeding += nbytes / self._far.bandwidth if own in far else _REQUEST + nbytes / _NEAR.bandwidth
+        most, far = max(arrays for arrays, _ in feeds.values()), [own for own in feeds if self.machines[own].host]
+        forecast = Forecast(feeding=_STEP + most * _PER_INPUT)
+        if not is_remote:
+            return forecast
+        requests = _ROUND_TRIP + most * _PER_ARRAY
+        for own, (arrays, nbytes) in feeds.items():
+            requests += arrays * _PER_ARRAY + _PER_WORKER * (own not in far)
+            forecast.feeding += nbytes / (self._far if own in far else _NEAR).bandwidth
+        forecast.feeding += requests * self.machines[self.lead].request
         forecast.feeding += self._latency(len(far)) + self._far.latency if far else 0
         return forecast
 

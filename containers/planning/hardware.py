@@ -1,6 +1,8 @@
 """Workers as the planner sees them: measured, or described by the user."""
 
 import math
+import statistics
+import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -11,7 +13,9 @@ from containers.runtime.gauges import pace
 from containers.runtime.resident import Facts
 from parallel import Arguments
 
-_DRIFT = 1.5  # a link's stored figures stand until they are off by this factor, so that reruns get the same plan
+_DRIFT = 1.5  # stored figures stand until they are off by this factor, so that reruns get the same plan
+_REQUESTS = 31  # that a request's time is the median of
+_USUAL_REQUEST = 60_000
 
 
 class Link(NamedTuple):
@@ -32,6 +36,7 @@ class Machine:
     host_cores: int
     host_memory: float
     link: Link
+    request: float = _USUAL_REQUEST  # nanoseconds for the driver to wake a worker on its own host, and hear back
 
     @property
     def room(self) -> float:
@@ -41,7 +46,7 @@ class Machine:
 Call = Callable[[str, Arguments], list[Any]]
 
 
-def measure(call: Call, workers: int) -> list[Machine]:
+def measure(call: Call, workers: int, is_remote: bool) -> list[Machine]:
     facts: list[Facts] = call("describe", [(workers,)] * workers)
     hosts = [min(own.neighbours) + 1 for own in facts]
     links = {}
@@ -49,20 +54,29 @@ def measure(call: Call, workers: int) -> list[Machine]:
         peer = hosts.index(host)
         arguments = [{0: (peer,), peer: (0,)}.get(worker) for worker in range(workers)]
         name = f"link {' '.join(sorted((facts[0].name, facts[peer].name)))}"
-        links[host] = _steadied(name, Link(*call("ping", arguments)[0]))
+        links[host] = Link(*_steadied(name, call("ping", arguments)[0]))
     links[hosts[0]] = max(links.values(), key=lambda link: link.bandwidth, default=Cluster(1).link)
-    fastest = min(own.pace for own in facts)
-    paces = [fastest * 1.1 ** round(math.log(own.pace / fastest, 1.1)) for own in facts]  # like ones get like shares
+    request = _request(call, hosts.index(0), workers) if is_remote and 0 in hosts else _USUAL_REQUEST
+    # A host's workers may differ by the luck of the moment, and like hosts should get like shares.
+    paces = {host: statistics.fmean(own.pace for n, own in enumerate(facts) if hosts[n] == host) for host in links}
+    fastest = min(paces.values())
+    paces = {host: fastest * 1.1 ** round(math.log(pace / fastest, 1.1)) for host, pace in paces.items()}
     return [
-        Machine(pace, own.threads, own.memory, host, own.cores, own.host_memory, links[host])
-        for own, pace, host in zip(facts, paces, hosts, strict=True)
+        Machine(paces[host], own.threads, own.memory, host, own.cores, own.host_memory, links[host], request)
+        for own, host in zip(facts, hosts, strict=True)
     ]
 
 
-def _steadied(name: str, measured: Link) -> Link:
-    stored = cache.recall(name)
+def _request(call: Call, worker: int, workers: int) -> float:
+    arguments = [() if other == worker else None for other in range(workers)]
+    seconds = timeit.repeat(lambda: call("locate", arguments), repeat=_REQUESTS, number=1)
+    return _steadied("request", [1e9 * statistics.median(seconds)])[0]
+
+
+def _steadied(name: str, measured: Sequence[float]) -> Sequence[float]:
+    stored: list[float] | None = cache.recall(name)
     if stored and all(1 / _DRIFT < old / new < _DRIFT for old, new in zip(stored, measured, strict=True)):
-        return Link(*stored)
+        return stored
     cache.remember(name, measured)
     return measured
 

@@ -21,9 +21,9 @@ from containers.runtime.schedule import Schedule
 
 PINNED = "."  # it begins the name of a fan-out that stands for the parts of the trunk on one worker; no path does
 _IN_CACHE = 0.45  # of its cost, since an update runs while its gradient and weights are still there
-_WARM, _COLD = 0.82, 1.15  # what operations take of their cost in a tiny step, and in one that outgrows the cache
-_CACHE_BYTES = 16e6
-_CALL, _USER_CALL = 200, 40_000  # nanoseconds for a kernel to start, and at least for a user's Python
+_WARM, _COLD = 0.82, 1.17  # what operations take of their cost in a tiny step, and in one that outgrows the cache
+_CACHE_BYTES = 32e6
+_CALL, _USER_CALL = 300, 40_000  # nanoseconds for a kernel to start, and at least for a user's Python
 
 
 @dataclass
@@ -77,6 +77,10 @@ class Part:
     feeds: set[Value] = field(default_factory=set)  # the batch's arrays that it reads
     borrowed: dict[Value, tuple[Place, int]] = field(default_factory=dict)  # others' state: whose, and what travels
     norms: int = 0  # batch norms that follow each other
+
+    @property
+    def memory(self) -> float:
+        return self.load.memory + sum(table.nbytes for table in self.tables)
 
 
 @dataclass
@@ -195,7 +199,7 @@ class _Profiler:
                 }
             )
         like_weights = _like_weights(layouts.nodes, step.state.values())
-        footprint = sum(part.load.memory for part in self.parts.values())
+        footprint = sum(part.memory + part.load.activations for part in self.parts.values())  # for their gradients
         coldness = _WARM + (_COLD - _WARM) * min(footprint / _CACHE_BYTES, 1)
         for node, cost in costs.items():
             for _, path, share in node.origin.shared or [("", node.origin.path, 1)]:

@@ -63,9 +63,9 @@ class Planner:
         return next(plan for plan in fitting if plan.forecast.time <= fastest * MARGIN)
 
     def _complaint(self, plan: Plan, strategy: str) -> str:
-        place, part = max(self.profile.parts.items(), key=lambda entry: _memory(entry[1]))
+        place, part = max(self.profile.parts.items(), key=lambda entry: entry[1].memory)
         name = f"branch '{place.branch.name}'" if place.branch and place.branch.name else "the trunk"
-        name += "".join(f" with the table '{own.path}'" for own in part.tables if 2 * own.nbytes > _memory(part))
+        name += "".join(f" with the table '{own.path}'" for own in part.tables if 2 * own.nbytes > part.memory)
         worker, nbytes = max(plan.forecast.memory.items(), key=lambda entry: entry[1] - self.machines[entry[0]].room)
         need, room = f"worker {worker} needs", self.machines[worker].room
         if nbytes <= room:
@@ -74,8 +74,8 @@ class Planner:
             room = self.machines[worker].host_memory
         return (
             f"the model does not fit with strategy={strategy!r}: with gradients, optimizer state and activations it"
-            f" takes {size_text(sum(map(_memory, self.profile.parts.values())))}, of which {name} takes"
-            f" {size_text(_memory(part))}. At best, {need} {size_text(nbytes)} and has {size_text(room)}"
+            f" takes {size_text(sum(own.memory for own in self.profile.parts.values()))}, of which {name} takes"
+            f" {size_text(part.memory)}. At best, {need} {size_text(nbytes)} and has {size_text(room)}"
         )
 
     def _plan(self, count: int, trunk: str, ways: Sequence[str], splits_tables: bool) -> Plan:
@@ -100,7 +100,3 @@ class Planner:
             plan.excess += max(nbytes - machine.memory, hosts[machine.host] + nbytes - machine.host_memory, 0)
             hosts[machine.host] += nbytes
         return plan
-
-
-def _memory(part: Part) -> float:
-    return part.load.memory + sum(table.nbytes for table in part.tables)

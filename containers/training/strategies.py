@@ -76,7 +76,7 @@ class Strategy:
             )
 
     def _planner(self, call: Call, profile: Profile) -> Planner:
-        self._machines = self._machines or measure(call, self._sites)
+        self._machines = self._machines or measure(call, self._sites, self._engine.is_remote)
         return Planner(profile, self._machines, self._pins, self._recipe.sync_batch_norm, self._engine.is_remote)
 
     def explain(self, call: Call) -> Explanation:

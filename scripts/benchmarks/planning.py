@@ -63,6 +63,11 @@ def _turn(trainer: containers.Trainer, batches: Sequence[Any], seconds: float) -
     return median(np.diff(moments))
 
 
+def _forget_calibration() -> None:
+    for subject in "pace", "request":
+        cache.remember(subject, None)
+
+
 def _race(case: Case, engine: Engine, pace: Pace) -> Row:
     """A shared machine's speed drifts within seconds, so the processor is calibrated again for each round, and every
     ratio is taken within a round."""
@@ -71,14 +76,14 @@ def _race(case: Case, engine: Engine, pace: Pace) -> Row:
     with ExitStack() as stack:
         trainers = {name: stack.enter_context(_trainer(case, engine, **own)) for name, own in STRATEGIES.items()}
         turns, ratios = ({name: list[float]() for name in trainers} for _ in range(2))
-        cache.remember("pace", None)
+        _forget_calibration()
         for trainer in trainers.values():
             _turn(trainer, batches, pace.seconds)
         for index in range(pace.rounds):
             if index == _FULL_ROUNDS:
                 limit = _OUTCLASSED * median(turns["auto"])
                 trainers = {name: own for name, own in trainers.items() if median(turns[name]) < limit}
-            cache.remember("pace", None)
+            _forget_calibration()
             foreseen = trainers if index < _FULL_ROUNDS else ["auto"]
             predicted = {name: _forecast(case, engine, batches[0], STRATEGIES[name]) for name in foreseen}
             for name in random.permutation(list(trainers)).tolist():

@@ -157,3 +157,8 @@ def test_a_table_too_large_for_one_worker_is_split_by_rows():
 def test_the_predicted_bytes_are_those_that_are_sent(name, strategy):
     plan, graph = benchmark(name, hosts(2), strategy)
     assert plan.forecast.nbytes == pytest.approx(sent_bytes(partition(graph, 2)), rel=0.1)
+
+
+def test_workers_that_are_slow_to_wake_are_left_out_of_a_short_step():
+    quick, slow = ([replace(NEAR, request=request)] * 2 for request in (2e4, 2e7))
+    assert [len(benchmark("ensemble", machines)[0].placement.workers) for machines in (quick, slow)] == [2, 1]
