@@ -29,11 +29,9 @@ class Planner:
             if place.fan_out is not None:
                 self._fan_outs[place.fan_out][place] = part
         self._tables = [table for part in self.profile.parts.values() for table in part.tables]
-        # Pinned workers take part anyway; then the fastest, and of equals those beside the driver.
-        self._order = sorted(
-            range(len(self.machines)),
-            key=lambda n: (self.machines[n].pace / self.machines[n].threads, self.machines[n].host > 0),
-        )
+        # Pinned workers take part anyway. Then come those beside the driver, or the fastest if that repays the way.
+        ranks = {n: (own.host > 0, own.pace / own.threads) for n, own in enumerate(self.machines)}
+        self._orders = sorted(ranks, key=lambda n: ranks[n]), sorted(ranks, key=lambda n: ranks[n][::-1])
 
     def candidates(self, strategy: str, splits_tables: bool = False) -> list[Plan]:
         everyone = len(self.machines)
@@ -80,7 +78,11 @@ class Planner:
 
     def _plan(self, count: int, trunk: str, ways: Sequence[str], splits_tables: bool) -> Plan:
         pinned_lead = [self.pins[""]] if "" in self.pins else []
-        workers = list(dict.fromkeys([*pinned_lead, *self._order[:count], *sorted(self.pins.values())]))
+        teams = [(*pinned_lead, *order[:count], *sorted(self.pins.values())) for order in self._orders]
+        plans = [self._plan_for([*dict.fromkeys(team)], trunk, ways, splits_tables) for team in dict.fromkeys(teams)]
+        return min(plans, key=lambda plan: (plan.excess, plan.forecast.time))
+
+    def _plan_for(self, workers: list[int], trunk: str, ways: Sequence[str], splits_tables: bool) -> Plan:
         if len(workers) == 1:
             trunk, ways = LEAD, [LEAD]
         model = Forecaster(self.machines, workers, self.profile.rows, self.sync_batch_norm)

@@ -162,3 +162,10 @@ def test_the_predicted_bytes_are_those_that_are_sent(name, strategy):
 def test_workers_that_are_slow_to_wake_are_left_out_of_a_short_step():
     quick, slow = ([replace(NEAR, request=request)] * 2 for request in (2e4, 2e7))
     assert [len(benchmark("ensemble", machines)[0].placement.workers) for machines in (quick, slow)] == [2, 1]
+
+
+@pytest.mark.parametrize(("name", "worker"), [("ensemble", 0), ("dense", 1)])
+def test_a_faster_host_leads_only_if_that_repays_the_way_there(name, worker):
+    near, far = hosts(2, link=Link(1e6, 0.125))
+    plan, _ = benchmark(name, [replace(near, pace=1.5), far])
+    assert plan.placement.workers == [worker]
