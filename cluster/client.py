@@ -39,7 +39,7 @@ class Client:
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # no proxy is shown the token
         try:
             self.ray_version: str = json.loads(self._ask("GET", "version", timeout=_GREETING_SECONDS))["ray_version"]
-        except (NotFound, ValueError, KeyError, TypeError):
+        except NotFound, ValueError, KeyError, TypeError:
             raise JobError(f"{access.url} is not a Ray dashboard. Its port is usually 8265.") from None
 
     def upload(self, archive: bytes, owner: str = "") -> str:

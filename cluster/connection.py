@@ -42,7 +42,7 @@ class Connection:
         """If this process leaves early, as on Ctrl-C or under `| head`, it says what becomes of the job."""
         try:
             yield
-        except (KeyboardInterrupt, SystemExit, BrokenPipeError):
+        except KeyboardInterrupt, SystemExit, BrokenPipeError:
             goes_on = f"goes on.\n{ways_back(self.client, job_id)}"
             tell(f"\nJob {job_id} {'ends with its private cluster.' if self.private_folder else goes_on}")
             raise

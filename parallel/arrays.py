@@ -1,11 +1,11 @@
 """Arrays on their way between processes."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 
 class Form(NamedTuple):
@@ -16,7 +16,7 @@ class Form(NamedTuple):
     axes: tuple[int, ...]  # the transposition back
 
     @classmethod
-    def of(cls, array: Array) -> "Form":
+    def of(cls, array: Array) -> Form:
         order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
         return cls(tuple(array.shape[axis] for axis in order), array.dtype, tuple(map(order.index, range(array.ndim))))
 
@@ -27,7 +27,7 @@ class Form(NamedTuple):
         return np.empty(self.shape, self.dtype).transpose(self.axes)
 
 
-Packed: TypeAlias = tuple[Form, Array]
+type Packed = tuple[Form, Array]
 
 
 def pack(array: Array) -> Packed:

@@ -11,7 +11,7 @@ class _Gate:
     """Stands in for a signal's handler."""
 
     is_shut = False
-    waiting: ClassVar[dict[int, "_Gate"]] = {}
+    waiting: ClassVar[dict[int, _Gate]] = {}
 
     def __init__(self, handler: Any) -> None:
         self.handler, self._process = handler, os.getpid()

@@ -44,7 +44,7 @@ class Processes(Engine):
         self._is_closed = False
         self._crew = _Crew(self.workers, self.threads)
 
-    def _live_crew(self) -> "_Crew":
+    def _live_crew(self) -> _Crew:
         """After the loss of a worker, the next use starts all afresh."""
         if self._is_closed:
             raise RuntimeError(f"{self!r} is closed")

@@ -39,7 +39,7 @@ class RayCrew(Crew):
             gather([own.visit.remote(doors, self._actors) for own in self._actors])
             door.visit(doors)
             self._lives = [own.stay.remote() for own in self._actors]
-            self._watches = list(map(Watch, range(self.size), self._actors, seats, pids))
+            self._watches = list(map(Watch, range(self.size), self._actors, seats, pids, strict=True))
         except BaseException:
             self.stop()
             raise

@@ -18,12 +18,21 @@ from parallel.arrays import Array
 
 _OPEN_BLOCKS = 64
 _IDLE_BYTES = 512 << 20
+_CLOSE_ON_EXEC = 1
 
 # Python's mmap keeps a descriptor open for each mapping, of which a caller who keeps many results would run out.
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
 _libc.munmap.argtypes = [ctypes.c_ssize_t, ctypes.c_size_t]
+
+
+def _anonymous_file() -> int:
+    """Through libc, since conda-forge builds Python without `os.memfd_create`."""
+    descriptor: int = _libc.memfd_create(b"branchwise", _CLOSE_ON_EXEC)
+    if descriptor == -1:
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+    return descriptor
 
 
 class Block:
@@ -69,7 +78,7 @@ class Heap:
                     os.close(self._open.pop(idle.pop(0))[0])
                 if len(self._open) >= _OPEN_BLOCKS:  # its arrays stay good, as private memory
                     os.close(self._open.popitem(last=False)[1][0])
-                descriptor, size = os.memfd_create("branchwise"), max(nbytes, mmap.PAGESIZE)
+                descriptor, size = _anonymous_file(), max(nbytes, mmap.PAGESIZE)
                 os.ftruncate(descriptor, size)
                 block = Block(descriptor, size)
             self._open[block] = descriptor, weakref.ref(lease := _Lease(block))
@@ -91,7 +100,7 @@ class Heap:
             _close_blocks(self._open)
 
 
-def _close_blocks(blocks: "OrderedDict[Block, tuple[int, weakref.ref[_Lease]]]") -> None:
+def _close_blocks(blocks: OrderedDict[Block, tuple[int, weakref.ref[_Lease]]]) -> None:
     while blocks:
         os.close(blocks.popitem()[1][0])
 

@@ -48,7 +48,7 @@ def _read(name: str) -> tuple[Source, list[str]] | None:
         return None
     try:
         spec = importlib.util.find_spec(name)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return None
     folders = spec and spec.submodule_search_locations and list(spec.submodule_search_locations)
     path = (spec and spec.origin) or ""

@@ -5,7 +5,7 @@ use_venv() {
     local stamp="$root/.venv/installed-$1"
     if ! cmp -s "$root/pyproject.toml" "$stamp"; then
         echo "Installing branchwise[$1] into .venv ..." >&2
-        [ -x "$root/.venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$root/.venv"
+        [ -x "$root/.venv/bin/pip" ] || "${PYTHON:-python$(<"$root/.python-version")}" -m venv "$root/.venv"
         "$root/.venv/bin/python" -m pip install --quiet --editable "$root[$1]" >&2
         cp "$root/pyproject.toml" "$stamp"
     fi

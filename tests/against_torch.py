@@ -94,7 +94,7 @@ class TorchDepthConcat(TorchConcat):
         gaps = shapes.max(0) - shapes
         gaps[:, self.axis] = 0
         margins = [[side for gap in own[::-1] for side in (gap // 2, gap - gap // 2)] for own in gaps.tolist()]
-        return torch.cat(list(map(torch.nn.functional.pad, parts, margins)), self.axis)
+        return torch.cat(list(map(torch.nn.functional.pad, parts, margins, strict=True)), self.axis)
 
 
 class TorchAttention(torch.nn.MultiheadAttention):

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 class BlockLayout:
     """The order in which the dense gradients of some parameters lie in one array."""
 
-    def __init__(self, parameters: Sequence["Parameter"]) -> None:
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
         self.parameters = tuple(parameters)
         self.sizes = tuple(math.prod(parameter.shape) for parameter in parameters)
 
     @functools.cached_property
-    def starts(self) -> dict["Parameter", int]:
+    def starts(self) -> dict[Parameter, int]:
         return dict(zip(self.parameters, itertools.accumulate(self.sizes, initial=0), strict=False))
 
 
@@ -33,12 +33,12 @@ class GradientBlock(NamedTuple):
     array: Array
     layout: BlockLayout
 
-    def view_for(self, parameter: "Parameter") -> Array:
+    def view_for(self, parameter: Parameter) -> Array:
         start = self.layout.starts[parameter]
         return self.array[start : start + math.prod(parameter.shape)].reshape(parameter.shape)
 
 
-def common_block(parameters: Sequence["Parameter"]) -> GradientBlock | None:
+def common_block(parameters: Sequence[Parameter]) -> GradientBlock | None:
     """The first block that any of them has its gradient in, if all of its members still have theirs there."""
     block = next((p.held_gradient for p in parameters if isinstance(p.held_gradient, GradientBlock)), None)
     if block and [p for p in block.layout.parameters if p.held_gradient is not block]:
@@ -61,7 +61,7 @@ class SparseGradient:
     def dtype(self) -> DType:
         return self.values.dtype
 
-    def astype(self, dtype: DType) -> "SparseGradient":
+    def astype(self, dtype: DType) -> SparseGradient:
         return SparseGradient(self.rows, self.values.astype(dtype), self.shape)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
@@ -69,11 +69,11 @@ class SparseGradient:
         np.add.at(dense, self.rows[self.rows >= 0], self.values[self.rows >= 0])
         return dense
 
-    def __add__(self, other: Any) -> "SparseGradient | Array":
+    def __add__(self, other: Any) -> SparseGradient | Array:
         if not isinstance(other, SparseGradient):
             return np.asarray(np.asarray(self) + other)
         rows, values = np.concatenate([self.rows, other.rows]), np.concatenate([self.values, other.values])
         return SparseGradient(rows, values, self.shape)
 
-    def __mul__(self, factor: float) -> "SparseGradient":
+    def __mul__(self, factor: float) -> SparseGradient:
         return SparseGradient(self.rows, self.values * factor, self.shape)

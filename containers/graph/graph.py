@@ -106,7 +106,7 @@ class Op(ABC):
     def compute(self, *inputs: Any, **_: Any) -> Sequence[Any]:
         """The definition, in plain NumPy: the oracle for tests, and the fallback for dtypes without a kernel."""
 
-    def gradient(self, graph: "Graph", node: "Node", *upstream: Any, **_: Any) -> Gradients:
+    def gradient(self, graph: Graph, node: Node, *upstream: Any, **_: Any) -> Gradients:
         """Add the nodes for the inputs' gradients. Those that nobody needs are dropped later."""
         return ()
 
@@ -114,13 +114,13 @@ class Op(ABC):
         """Add the kernel calls, given views that have the layouts asked for."""
         code.interpret()
 
-    def cut(self, node: "Node", axes: RowAxes) -> Cut | None:
+    def cut(self, node: Node, axes: RowAxes) -> Cut | None:
         """How workers can share it, given where the batch's rows lie in its inputs. None if it needs them all."""
         if self.row_input is None or axes[self.row_input] != 0:
             return None
         return Cut([0 if index == self.row_input else None for index in range(len(axes))], [0] * len(node.outputs))
 
-    def piece(self, node: "Node", cut: Cut, shard: Shard) -> "Op":
+    def piece(self, node: Node, cut: Cut, shard: Shard) -> Op:
         """The operation for one shard, where that has other settings."""
         return self
 
@@ -129,19 +129,19 @@ class Op(ABC):
         """Where it computes, and so where a Trainer keeps the state that it reads."""
         return HOST
 
-    def layout_for(self, node: "Node", position: int) -> Layout:
+    def layout_for(self, node: Node, position: int) -> Layout:
         """What it asks of that input."""
         return self.reads[min(position, len(self.reads) - 1)]
 
-    def has_kernel(self, node: "Node") -> bool:
+    def has_kernel(self, node: Node) -> bool:
         operands = [*node.operands, *node.outputs]
         floats = [value for value in operands if value.is_float]
         return bool(floats) and all(value.dtype in KERNEL_DTYPES and value.size for value in floats)
 
-    def flops(self, node: "Node") -> int:
+    def flops(self, node: Node) -> int:
         return 0
 
-    def cost(self, node: "Node") -> float:
+    def cost(self, node: Node) -> float:
         """Nanoseconds on one core, roughly."""
         moved = sum(value.nbytes for value in (*node.operands, *node.outputs))
         return self.flops(node) / FLOPS_PER_NANOSECOND + traffic_cost(moved)
@@ -153,10 +153,10 @@ class Free(Op):
     def emit(self, code: Emitter, *views: View) -> None:
         pass
 
-    def has_kernel(self, node: "Node") -> bool:
+    def has_kernel(self, node: Node) -> bool:
         return True
 
-    def cost(self, node: "Node") -> float:
+    def cost(self, node: Node) -> float:
         return 0
 
 
@@ -176,7 +176,7 @@ class Node:
     def has_effect(self) -> bool:
         return self.op.is_barrier or bool(self.op.mutates)
 
-    def reading(self, substitutes: dict[Value, Value]) -> "Node":
+    def reading(self, substitutes: dict[Value, Value]) -> Node:
         """This node, with some inputs exchanged."""
         if not any(value in substitutes for value in self.inputs):
             return self
@@ -208,17 +208,17 @@ class Graph:
         """Apply `op`, and return its first output."""
         return self.apply(op, *inputs)[0]
 
-    def at(self, site: int) -> "Graph":
+    def at(self, site: int) -> Graph:
         """Have the next nodes run there."""
         self.site = site
         return self
 
-    def beside(self, node: Node) -> "Graph":
+    def beside(self, node: Node) -> Graph:
         """Have the next nodes belong to the same module and site as `node`."""
         self.origin, self.site = node.origin, node.site
         return self
 
-    def with_nodes(self, nodes: Iterable[Node]) -> "Graph":
+    def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         return replace(
             self, inputs=list(self.inputs), outputs=list(self.outputs), state=dict(self.state), nodes=list(nodes)
         )

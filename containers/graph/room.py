@@ -5,7 +5,6 @@ import mmap
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 import psutil
@@ -14,8 +13,6 @@ from numpy.lib.array_utils import byte_bounds
 from containers.graph.stored import Stored, aligned_empty, mark_written
 from containers.graph.values import Array, Spec
 from parallel import host_memory, process_memory
-
-Key = TypeVar("Key")
 
 INSTALMENT = 16 << 20  # bytes in transit at a time
 _WORTH_A_FILE = 1 << 20  # each keeps a descriptor open
@@ -63,7 +60,7 @@ def instalments_of(spec: Spec) -> list[range]:
     return [range(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
-def in_instalments(sizes: Mapping[Key, int], limit: int = INSTALMENT) -> Iterator[list[Key]]:
+def in_instalments[Key](sizes: Mapping[Key, int], limit: int = INSTALMENT) -> Iterator[list[Key]]:
     keys: list[Key] = []
     room = limit
     for key, size in sizes.items():

@@ -87,7 +87,7 @@ def differ(first: Any, second: Any) -> bool:
     if first == second:
         return False
     if isinstance(first, tuple):
-        return len(first) != len(second) or any(map(differ, first, second))
+        return len(first) != len(second) or any(map(differ, first, second, strict=True))
     return not isinstance(first - second, Size)
 
 

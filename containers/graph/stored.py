@@ -42,7 +42,7 @@ class Holder(Protocol):
     def refresh(self) -> None:
         """Bring the model's latest numbers home."""
 
-    def resend(self, stored: "Stored") -> None:
+    def resend(self, stored: Stored) -> None:
         """Note that `stored` was changed at home."""
 
     def holds_exactly(self, module: object) -> bool: ...

@@ -15,7 +15,7 @@ class Structure(NamedTuple):
 
     kind: type | None = None
     keys: tuple[Any, ...] = ()
-    parts: tuple["Structure", ...] = ()
+    parts: tuple[Structure, ...] = ()
 
     def build(self, leaves: Iterable[Any]) -> Any:
         rest: Iterator[Any] = iter(leaves)

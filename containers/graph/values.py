@@ -1,15 +1,15 @@
 """What flows along a graph's edges."""
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-DType: TypeAlias = np.dtype[Any]
-Shape: TypeAlias = tuple[int, ...]  # while a model is being built, a `Size` may stand in for an int
-Axes: TypeAlias = tuple[str | None, ...]  # their names
+type Array = NDArray[Any]
+type DType = np.dtype[Any]
+type Shape = tuple[int, ...]  # while a model is being built, a `Size` may stand in for an int
+type Axes = tuple[str | None, ...]  # their names
 
 HOST = "cpu"  # as a device
 INT64, FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)

@@ -54,7 +54,7 @@ class View(NamedTuple):
     offset: int = 0
 
     @classmethod
-    def fresh(cls, spec: Spec, channels_last: bool = False) -> "View":
+    def fresh(cls, spec: Spec, channels_last: bool = False) -> View:
         region = Region(math.prod(spec.shape) * spec.dtype.itemsize)
         return cls(region, spec.shape, spec.dtype, dense_strides(spec.shape, channels_last))
 
@@ -79,15 +79,15 @@ class View(NamedTuple):
         """The height of `matrix`."""
         return self.shape[0] * math.prod(self.shape[2:])
 
-    def narrow(self, axis: int, start: int, length: int) -> "View":
+    def narrow(self, axis: int, start: int, length: int) -> View:
         shape = resized(self.shape, axis, length)
         return View(self.region, shape, self.dtype, self.strides, self.offset + start * self.strides[axis])
 
-    def permute(self, axes: Sequence[int]) -> "View":
+    def permute(self, axes: Sequence[int]) -> View:
         shape, strides = tuple(self.shape[a] for a in axes), tuple(self.strides[a] for a in axes)
         return View(self.region, shape, self.dtype, strides, self.offset)
 
-    def reshape(self, shape: Shape) -> "View | None":
+    def reshape(self, shape: Shape) -> View | None:
         """The same elements in C order under another shape, if strides can express that."""
         if self.size <= 1:
             return self._replace(shape=shape, strides=dense_strides(shape))
@@ -102,7 +102,7 @@ class View(NamedTuple):
             left, step = left // size, step * size
         return self._replace(shape=shape, strides=tuple(reversed(strides)))
 
-    def coincides(self, other: "View") -> bool:
+    def coincides(self, other: View) -> bool:
         """Whether two views of one shape have every element in the same place."""
         if not self.size:
             return True

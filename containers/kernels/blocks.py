@@ -6,7 +6,7 @@ splats times a row of vectors is an outer product, and one source serves every v
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -16,7 +16,7 @@ from numba.extending import models, register_model
 from containers.kernels.pointers import WORD, lanes_of
 from containers.kernels.staging import Builder, Instruction, NumbaType, Operand, define, primitive, target
 
-Block: TypeAlias = Any
+type Block = Any
 INT = ir.IntType(32)
 
 

@@ -11,7 +11,7 @@ import functools
 import hashlib
 import struct
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Concatenate, NamedTuple, ParamSpec, cast
+from typing import Any, Concatenate, NamedTuple, cast
 
 import llvmlite.binding as llvm
 import numba
@@ -25,7 +25,6 @@ from containers.kernels import cache, machine
 from containers.kernels.pointers import WORD, Pointer, PointerType
 from containers.kernels.staging import (
     Builder,
-    Function,
     Instruction,
     NumbaType,
     Operand,
@@ -38,7 +37,6 @@ from containers.kernels.staging import (
     translate,
 )
 
-Arguments = ParamSpec("Arguments")
 ENTRY = ir.FunctionType(ir.VoidType(), [WORD.as_pointer()] * 2)
 _PREFIX = "branchwise."
 
@@ -59,7 +57,7 @@ class Binding(NamedTuple):
     words: list[int | Pointer]
 
 
-def kernel(function: Callable[Concatenate[Work, Arguments], None]) -> Callable[Arguments, Binding]:
+def kernel[**Arguments](function: Callable[Concatenate[Work, Arguments], None]) -> Callable[Arguments, Binding]:
     """Calling the result binds `function` to its arguments, compiled for their types. It runs later, in a program."""
     work = Work(0, 0, 0, Pointer(np.dtype(np.int64)))
 
@@ -71,7 +69,7 @@ def kernel(function: Callable[Concatenate[Work, Arguments], None]) -> Callable[A
     return cast(Callable[Arguments, Binding], bind_arguments)
 
 
-def routine(function: Function) -> Function:
+def routine[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile `function` by itself, once, however many kernels call it. It returns nothing."""
 
     def call(builder: Builder, *operands: Operand) -> None:

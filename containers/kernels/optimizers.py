@@ -84,7 +84,7 @@ def update(
         if links:
             prefetch_row(element(values, heads[coming] if heads else coming, 0), width)
         if ids:
-            for array in (weights, *slots):
+            for array in (weights,) + slots:  # noqa: RUF005 - numba would make a list to unpack them
                 if array:
                     prefetch_row(array + ids[coming] * width, width)
         start, head = (ids[item] if ids else item) * width, heads[item] if heads else item

@@ -22,7 +22,7 @@ class Pointer:
     def __init__(self, dtype: np.dtype[Any], buffer: object = None, offset: int = 0) -> None:
         self.dtype, self.buffer, self.offset = dtype, buffer, offset
 
-    def __add__(self, elements: int) -> "Pointer":
+    def __add__(self, elements: int) -> Pointer:
         return Pointer(self.dtype, self.buffer, self.offset + elements)
 
     def __bool__(self) -> bool:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 from numba import types
 from numba.core import compiler
@@ -13,10 +13,9 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
 from numba.extending import lower_builtin, models, register_model, typeof_impl
 
-NumbaType: TypeAlias = Any
-Builder: TypeAlias = Any
-Instruction: TypeAlias = Any
-Function = TypeVar("Function", bound=Callable[..., Any])
+type NumbaType = Any
+type Builder = Any
+type Instruction = Any
 
 
 def target() -> Any:
@@ -82,7 +81,7 @@ def define(
         return None if result is None else Signature(result, plain, None)
 
     def lower(context: Any, builder: Builder, signature: Any, values: list[Instruction]) -> Instruction:
-        result = generate(builder, *map(Operand, values, signature.args))
+        result = generate(builder, *map(Operand, values, signature.args, strict=True))
         return context.get_dummy_value() if signature.return_type == types.none else result
 
     _TYPES[name] = types.Function(type("Primitive", (AbstractTemplate,), {"key": name, "generic": resolve}))
@@ -90,7 +89,9 @@ def define(
     lower_builtin(name, *(patterns or [types.VarArg(types.Any)]))(lower)
 
 
-def primitive(returns: Callable[..., NumbaType] = lambda *_: types.none) -> Callable[[Function], Callable[..., Any]]:
+def primitive[Function: Callable[..., Any]](
+    returns: Callable[..., NumbaType] = lambda *_: types.none,
+) -> Callable[[Function], Callable[..., Any]]:
     """Turn `generate(builder, *operands)` into a function that kernels call without the builder."""
 
     def decorate(generate: Function) -> Function:
@@ -104,7 +105,7 @@ def call_translated(builder: Builder, translated: Any, arguments: list[Instructi
     return target().call_internal_no_propagate(builder, translated.fndesc, translated.signature, arguments)[1]
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call `function`, which is compiled into them. Python can still call it too."""
 
     def call(builder: Builder, *operands: Operand) -> Instruction:

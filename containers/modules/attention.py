@@ -104,7 +104,7 @@ class MultiheadAttention(Module):
         if query is key is value:
             return graph.apply(Split(2, (width,) * 3), affine(graph, query, weight, bias))
         weights, biases = (graph.apply(Split(0, (width,) * 3), own) if own else (None,) * 3 for own in (weight, bias))
-        return tuple(map(affine, [graph] * 3, (query, key, value), weights, biases))
+        return tuple(map(affine, [graph] * 3, (query, key, value), weights, biases, strict=True))
 
     def _masks(self, tracer: Tracer, scores: Value, given: list[Value]) -> list[Value]:
         """To add to the scores."""

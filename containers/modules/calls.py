@@ -166,9 +166,7 @@ def _can_write_directly(buffers: Sequence[Array], inputs: Sequence[Array]) -> bo
     return not overlaps and all(buffer.flags.carray for buffer in buffers)
 
 
-def forward(
-    module: Component, x: Any, training: bool, engine: Engine | None, input_grad: bool
-) -> tuple[Any, "Backward"]:
+def forward(module: Component, x: Any, training: bool, engine: Engine | None, input_grad: bool) -> tuple[Any, Backward]:
     plans, engine, (leaves, structure) = Plans.of(module), engine_or_default(engine), flatten(x)
     arrays = module.as_arrays(leaves)
     settings = Signature.of(arrays, structure), training, input_grad

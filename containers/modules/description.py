@@ -63,7 +63,7 @@ def are_equal(first: Any, second: Any) -> bool:
     return (
         _skeleton(a) == _skeleton(b)
         and all(_same(x.settings(), y.settings()) for x, y in zip(a.modules, b.modules, strict=True))
-        and all(map(_same_state, a.state, b.state))
+        and all(map(_same_state, a.state, b.state, strict=True))
     )
 
 
@@ -76,7 +76,7 @@ def _same(a: Any, b: Any) -> bool:
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
     if isinstance(a, tuple | list) and isinstance(b, tuple | list):
-        return len(a) == len(b) and all(map(_same, a, b))
+        return len(a) == len(b) and all(map(_same, a, b, strict=True))
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
         return type(a) is type(b) and a.dtype == b.dtype and np.array_equal(a, b, equal_nan=a.dtype.kind == "f")
     return bool(a is b or a == b or (a != a and b != b))

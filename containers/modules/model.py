@@ -28,7 +28,7 @@ class Port(NamedTuple):
     name: str | None
 
     @classmethod
-    def of(cls, x: Symbol) -> "Port":
+    def of(cls, x: Symbol) -> Port:
         shape = tuple((str(n) if str(n).isidentifier() else None) if isinstance(n, Size) else n for n in x.shape)
         return cls(shape, x.dtype.name, x.axes, x.name)
 

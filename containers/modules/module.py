@@ -135,12 +135,12 @@ class Module(Component):
 
     # ---- structure ----
 
-    def get_submodule(self, path: str) -> "Module":
+    def get_submodule(self, path: str) -> Module:
         parent, name = self._parent_of(path) if path else (self, "")
         child: Module = parent.children[name] if path else self
         return child
 
-    def set_submodule(self, path: str, module: "Module") -> None:
+    def set_submodule(self, path: str, module: Module) -> None:
         """Put `module` in the place of the one at `path`."""
         parent, name = self._parent_of(path)
         if not isinstance(module, Module):
@@ -149,7 +149,7 @@ class Module(Component):
             raise ValueError(f"a {type(parent).__name__} cannot contain itself")
         parent._set_child(name, module)
 
-    def _parent_of(self, path: str) -> tuple["Module", str]:
+    def _parent_of(self, path: str) -> tuple[Module, str]:
         parent, rest = self, path
         while rest not in parent.children:  # the names in a converted model have dots of their own
             name = next((name for name in parent.children if rest.startswith(f"{name}.")), None)
@@ -158,7 +158,7 @@ class Module(Component):
             parent, rest = parent.children[name], rest[len(name) + 1 :]
         return parent, rest
 
-    def _set_child(self, name: str, child: "Module") -> None:
+    def _set_child(self, name: str, child: Module) -> None:
         raise NotImplementedError
 
     def clone(self) -> Self:
@@ -188,7 +188,7 @@ class Module(Component):
         settings = {name: vars(self)[name] for name in arguments if name in vars(self)}
         return settings | ({"bias": settings["bias"] not in (None, False)} if "bias" in settings else {})
 
-    def _restore(self, settings: Mapping[str, Any], children: Mapping[str, "Module"]) -> None:
+    def _restore(self, settings: Mapping[str, Any], children: Mapping[str, Module]) -> None:
         """Construct this module from its `settings`. The first argument may be one that takes several values."""
         rest, first = dict(settings), list(inspect.signature(self._constructor()).parameters.values())[1:2]
         several = rest.pop("children", None) or (
@@ -211,7 +211,7 @@ class Module(Component):
 
         return to_config(self)
 
-    def to_model(self, spec: Any = None) -> "Model":
+    def to_model(self, spec: Any = None) -> Model:
         """The equivalent functional `Model`, which shares this one's layers."""
         from containers.modules.inspection import symbols_for
         from containers.modules.model import as_model
@@ -235,7 +235,7 @@ class Module(Component):
 
         return Picture(trace(self, spec))
 
-    def memory(self, spec: Any = None, optimizer: "Optimizer | None" = None) -> MemoryReport:
+    def memory(self, spec: Any = None, optimizer: Optimizer | None = None) -> MemoryReport:
         """What inference, and a Trainer on threads, will need. Nothing is run. The optimizer defaults to Adam."""
         from containers.modules.inspection import memory
 

@@ -42,7 +42,7 @@ class StepCounts:
     def by_parameter(self) -> dict[Parameter, float]:
         return self._earlier | dict(zip(self._parameters, self._clock[FIRST_STEP:].tolist(), strict=True))
 
-    def replaced(self, progress: Progress, counts: dict[Parameter, float]) -> "StepCounts":
+    def replaced(self, progress: Progress, counts: dict[Parameter, float]) -> StepCounts:
         twin = StepCounts()
         twin.progress, twin._earlier = progress, self.by_parameter() | counts
         return twin

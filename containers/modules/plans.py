@@ -4,7 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from containers.graph.graph import Graph
 from containers.graph.stored import DESIGN, Holder, Parameter
@@ -27,9 +27,6 @@ class Plan:
     program: Program
 
 
-SomePlan = TypeVar("SomePlan", bound=Plan)
-
-
 def compiled(graph: Graph, tracer: Tracer, engine: Engine) -> Program:
     return Program(graph, {key: tracer.stored[key].storage() for key in graph.state}, engine.pool.threads)
 
@@ -46,7 +43,7 @@ class Plans:
         self.parameters: tuple[Parameter, ...] = ()
 
     @staticmethod
-    def of(component: Component) -> "Plans":
+    def of(component: Component) -> Plans:
         """Those of `component`, less any that a change to it has outdated."""
         plans: Plans = vars(component).get("_plans") or vars(component).setdefault("_plans", Plans())
         if plans._current_at == (now := DESIGN.now):
@@ -60,7 +57,9 @@ class Plans:
             plans._current_at = now
         return plans
 
-    def get(self, engine: Engine, make: Callable[..., SomePlan], *arguments: Any, key: Hashable) -> SomePlan:
+    def get[SomePlan: Plan](
+        self, engine: Engine, make: Callable[..., SomePlan], *arguments: Any, key: Hashable
+    ) -> SomePlan:
         """The plan that `make(engine, *arguments)` gives, with the weights at home up to date for it."""
         for holder in self.holders:
             holder.refresh()

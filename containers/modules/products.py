@@ -33,7 +33,7 @@ class _Factor(NamedTuple):
         x = reshaped(graph, x, tuple(own.get(letter, 1) for letter in letters))
         return expanded(graph, x, tuple(sizes[letter] for letter in letters))
 
-    def summed_to(self, graph: Graph, needed: set[str]) -> "_Factor":
+    def summed_to(self, graph: Graph, needed: set[str]) -> _Factor:
         if needed.issuperset(self.letters):
             return self
         total = graph.add(
@@ -133,4 +133,4 @@ class Einsum(Merge):
         hidden = [
             part.rank - len(term) + 3 if "..." in term else 0 for part, term in zip(parts.values(), inputs, strict=True)
         ]
-        return contracted(tracer, parts, list(map(letters, inputs, hidden)), letters(output, max(hidden)))
+        return contracted(tracer, parts, list(map(letters, inputs, hidden, strict=True)), letters(output, max(hidden)))

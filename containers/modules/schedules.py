@@ -15,7 +15,7 @@ class Progress(NamedTuple):
     epochs: int = 0
     steps_per_epoch: int | None = None  # None until `fit` counts epochs, and 0 if the data's length is unknown
 
-    def after(self, steps: int) -> "Progress":
+    def after(self, steps: int) -> Progress:
         epochs = steps // self.steps_per_epoch if self.steps_per_epoch else 0
         return self._replace(steps=self.steps - steps, epochs=max(self.epochs - epochs, 0))
 

@@ -45,9 +45,9 @@ class Step:
 
     module: Module
     arguments: Structure
-    inputs: list["Symbol"]
+    inputs: list[Symbol]
     results: Structure
-    outputs: list["Symbol"] = field(default_factory=list)
+    outputs: list[Symbol] = field(default_factory=list)
     name: str | None = None  # for the module, if it has one already
 
 
@@ -84,40 +84,40 @@ class Symbol(Symbolic):
         step.outputs = [Symbol(Value(y.shape, y.dtype, y.axes), step) for y in values]
         return results.build(step.outputs)
 
-    def __add__(self, other: Any) -> "Symbol":
+    def __add__(self, other: Any) -> Symbol:
         return _one(Add(), self, other)
 
-    def __radd__(self, other: Any) -> "Symbol":
+    def __radd__(self, other: Any) -> Symbol:
         return _one(Add(), other, self)
 
-    def __sub__(self, other: Any) -> "Symbol":
+    def __sub__(self, other: Any) -> Symbol:
         return _one(Subtract(), self, other)
 
-    def __rsub__(self, other: Any) -> "Symbol":
+    def __rsub__(self, other: Any) -> Symbol:
         return _one(Subtract(), other, self)
 
-    def __mul__(self, other: Any) -> "Symbol":
+    def __mul__(self, other: Any) -> Symbol:
         return _one(Multiply(), self, other)
 
-    def __rmul__(self, other: Any) -> "Symbol":
+    def __rmul__(self, other: Any) -> Symbol:
         return _one(Multiply(), other, self)
 
-    def __truediv__(self, other: Any) -> "Symbol":
+    def __truediv__(self, other: Any) -> Symbol:
         return _one(Divide(), self, other)
 
-    def __rtruediv__(self, other: Any) -> "Symbol":
+    def __rtruediv__(self, other: Any) -> Symbol:
         return _one(Divide(), other, self)
 
-    def __matmul__(self, other: Any) -> "Symbol":
+    def __matmul__(self, other: Any) -> Symbol:
         return _one(MatMul(), self, other)
 
-    def __rmatmul__(self, other: Any) -> "Symbol":
+    def __rmatmul__(self, other: Any) -> Symbol:
         return _one(MatMul(), other, self)
 
-    def __neg__(self) -> "Symbol":
+    def __neg__(self) -> Symbol:
         return self * -1
 
-    def __getitem__(self, index: Any) -> "Symbol":
+    def __getitem__(self, index: Any) -> Symbol:
         return _one(Index(index), self)
 
     def __iter__(self) -> Any:
@@ -126,13 +126,13 @@ class Symbol(Symbolic):
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise TypeError("a symbol has no numbers yet; build a Model, and call that on arrays")
 
-    def sum(self, axis: Any = None, keepdims: bool = False, *, dim: Any = None, keepdim: bool = False) -> "Symbol":
+    def sum(self, axis: Any = None, keepdims: bool = False, *, dim: Any = None, keepdim: bool = False) -> Symbol:
         return _one(ReduceSum(axis, keepdims or keepdim, dim=dim), self)
 
-    def mean(self, axis: Any = None, keepdims: bool = False, *, dim: Any = None, keepdim: bool = False) -> "Symbol":
+    def mean(self, axis: Any = None, keepdims: bool = False, *, dim: Any = None, keepdim: bool = False) -> Symbol:
         return _one(ReduceMean(axis, keepdims or keepdim, dim=dim), self)
 
-    def reshape(self, *shape: Any) -> "Symbol":
+    def reshape(self, *shape: Any) -> Symbol:
         """As in NumPy. An unknown size must be that of the same axis of this symbol, or the only one to infer."""
         sizes = unpacked(shape)
         is_own = [self.shape[axis : axis + 1] == (size,) for axis, size in enumerate(sizes)]
@@ -143,7 +143,7 @@ class Symbol(Symbolic):
             self,
         )
 
-    def transpose(self, *axes: Any) -> "Symbol":
+    def transpose(self, *axes: Any) -> Symbol:
         """All axes in their new order, as in NumPy; or, of more than two, the two to exchange, as in PyTorch."""
         order, rank = list(unpacked(axes)), self.value.rank
         if len(order) == 2 < rank:
@@ -152,7 +152,7 @@ class Symbol(Symbolic):
         return _one(Permute(order or list(range(rank))[::-1]), self)
 
     @property
-    def T(self) -> "Symbol":
+    def T(self) -> Symbol:
         return self.transpose()
 
     def __repr__(self) -> str:

@@ -75,7 +75,7 @@ class Signature(NamedTuple):
     specs: tuple[tuple[Any, ...], ...]
 
     @classmethod
-    def of(cls, arrays: Sequence[Array], structure: Structure) -> "Signature":
+    def of(cls, arrays: Sequence[Array], structure: Structure) -> Signature:
         return cls(structure, tuple([(array.shape, array.dtype) for array in arrays]))
 
 

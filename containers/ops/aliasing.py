@@ -53,7 +53,7 @@ class Join(Free):
                     f"{self._label(index)} gives {part.shape} but {self._label(0)} gives {first.shape};"
                     f" only axis {self.axis} may differ"
                 )
-        shape = tuple(map(most_known, *(part.shape for part in parts)))
+        shape = tuple(map(most_known, *(part.shape for part in parts), strict=True))
         return [Spec(resized(shape, self.axis, sum(part.shape[self.axis] for part in parts)), first.dtype)]
 
     def _label(self, index: int) -> str:

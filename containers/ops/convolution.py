@@ -38,7 +38,7 @@ class Geometry(NamedTuple):
         before = (pad[0] for pad in self.padding)
         sweeps = [
             Sweep(1, 1, 0, 1, 1),
-            *map(Sweep, self.kernel, self.stride, before, self.dilation, self.output_size(size)),
+            *map(Sweep, self.kernel, self.stride, before, self.dilation, self.output_size(size), strict=True),
         ]
         return sweeps[-2], sweeps[-1]
 

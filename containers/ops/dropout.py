@@ -26,7 +26,7 @@ class Numbering(NamedTuple):
     steps: Shape
 
     @classmethod
-    def within(cls, whole: Shape, axis: int, shard: Shard) -> "Numbering":
+    def within(cls, whole: Shape, axis: int, shard: Shard) -> Numbering:
         steps = dense_strides(whole)
         return cls(shard.offset(whole[axis]) * steps[axis], steps)
 

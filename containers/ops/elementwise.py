@@ -31,7 +31,7 @@ class Elementwise(Pointwise):
     flops_per_element: ClassVar[int] = 0
 
     def infer(self, *inputs: Value) -> list[Spec]:
-        return [Spec(tuple(map(most_known, *(x.shape for x in inputs))), inputs[0].dtype)]
+        return [Spec(tuple(map(most_known, *(x.shape for x in inputs), strict=True)), inputs[0].dtype)]
 
     def compute(self, *inputs: Array) -> list[Array]:
         with np.errstate(all="ignore"):

@@ -52,7 +52,7 @@ class Function(Interpreted, Pointwise):
     writes = (Layout.ALIKE,)
 
     def infer(self, *inputs: Value) -> list[Spec]:
-        shape = tuple(map(most_known, *(x.shape for x in inputs)))
+        shape = tuple(map(most_known, *(x.shape for x in inputs), strict=True))
         return [Spec(shape, np.dtype(bool) if self.name in _TESTS else inputs[0].dtype)]
 
     def compute(self, *inputs: Array) -> list[Array]:

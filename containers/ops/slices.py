@@ -29,7 +29,7 @@ class Box(NamedTuple):
         """The cut along an axis that it takes whole."""
         return Cut(axes, [axis]) if self.sizes[axis := first_axis(axes)] == shape[axis] else None
 
-    def narrowed(self, cut: Cut, shard: Shard) -> "Box":
+    def narrowed(self, cut: Cut, shard: Shard) -> Box:
         return self._replace(sizes=shard.shape(self.sizes, cut.outputs[0]))
 
     def within(self, whole: View) -> View:

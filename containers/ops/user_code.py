@@ -59,7 +59,7 @@ class UserCode:
     shard: Shard | None = None  # if it gets only some of the batch's rows
     whole_draws: list[Shape] = field(default_factory=list)  # the shapes that it draws for a whole batch
 
-    def run(self, key: Array, *arrays: Array) -> tuple[Any, "Residual", list[Array]]:
+    def run(self, key: Array, *arrays: Array) -> tuple[Any, Residual, list[Array]]:
         """Call `compute` on a copy of the layer. Returns its result, the way back, and the buffers as it left them."""
         layer, rest = copy.copy(self.layer), iter(arrays)
         parameters = {name: Parameter.around(next(rest)) for name in self.parameters}

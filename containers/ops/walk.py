@@ -22,7 +22,7 @@ class Walk:
     operands: list[Planes]
 
     @classmethod
-    def over(cls, views: list[View], *more_strides: Shape) -> "Walk | None":
+    def over(cls, views: list[View], *more_strides: Shape) -> Walk | None:
         """None if that takes more than three axes."""
         strides = zip(*(view.strides for view in views), *more_strides, strict=True)
         axes = coalesce(sorted(zip(views[0].shape, strides, strict=True), key=lambda axis: -axis[1][0]))

@@ -63,7 +63,7 @@ class Sliding(Windows):
         dilation: int,
         ceil_mode: bool,
         counts_padding: bool,
-    ) -> "Sliding":
+    ) -> Sliding:
         (padding, after), room = sides, sum(sides) - extent
         # With ceil_mode the last window may overhang, but must start inside.
         outputs = (inputs + (min(room + stride - 1, padding - 1) if ceil_mode else room)) // stride + 1

@@ -46,7 +46,7 @@ class Explanation:
     @classmethod
     def of(
         cls, hardware: str, planner: Planner, plan: Plan, names: Mapping[int, str], trace: Callable[[], Trace]
-    ) -> "Explanation":
+    ) -> Explanation:
         forecast, placement, rows = plan.forecast, plan.placement, planner.profile.rows
         others = {"one worker": planner.alone()} | {name: planner.candidates(name)[0] for name in STRATEGIES}
         splits = EVERYWHERE in (placement.rest, *placement.branches.values())

@@ -35,7 +35,7 @@ class Forecast:
     def time(self) -> float:
         return self.computing + self.messages + self.bytes_on_links + self.feeding
 
-    def __iadd__(self, other: "Forecast") -> "Forecast":
+    def __iadd__(self, other: Forecast) -> Forecast:
         for name, value in vars(other).items():
             setattr(self, name, getattr(self, name) + value)
         return self

@@ -43,7 +43,7 @@ class Load:
     table_time: float = 0
     table_rows: float = 0  # what is looked up
 
-    def __add__(self, other: "Load") -> "Load":
+    def __add__(self, other: Load) -> Load:
         return Load(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property

@@ -7,7 +7,7 @@ def table(rows: Sequence[Sequence[str]], alignment: str) -> str:
     """The first row is the head. `alignment` has "<" or ">" for each column."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     ruled = [rows[0], ["─" * width for width in widths], *rows[1:]]
-    return "\n".join("  ".join(map("{:{}{}}".format, row, alignment, widths)).rstrip() for row in ruled)
+    return "\n".join("  ".join(map("{:{}{}}".format, row, alignment, widths, strict=True)).rstrip() for row in ruled)
 
 
 def size_text(nbytes: float) -> str:

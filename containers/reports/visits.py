@@ -41,7 +41,7 @@ class Trace(NamedTuple):
     @classmethod
     def of(
         cls, inputs: Mapping[str, Value], visits: Sequence[Visit], outputs: Sequence[Value], trainable: int, frozen: int
-    ) -> "Trace":
+    ) -> Trace:
         rows = [Row(name, "Input", [value.shape], 0, [], False) for name, value in inputs.items()]
         producers, seen = {value: number for number, value in enumerate(inputs.values())}, set()
         uses = Counter[str]()

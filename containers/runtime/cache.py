@@ -5,9 +5,6 @@ import gc
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from typing import Generic, TypeVar
-
-Plan = TypeVar("Plan")
 
 VALUE_BYTES = 2 << 10  # what a program holds per value, roughly
 _LIMIT_BYTES = 256 << 20
@@ -25,7 +22,7 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-class PlanCache(Generic[Plan]):
+class PlanCache[Plan]:
     """Forgets the least recently used. Arenas are leased, and so not counted here."""
 
     def __init__(self, bytes_of: Callable[[Plan], int], forget: Callable[[Plan], None] = lambda _: None) -> None:

@@ -29,7 +29,7 @@ ARENA, KEPT, EXTERNAL = range(3)  # the arrays that a pass brings; EXTERNAL + i 
 class Tables:
     """A program's words for one pass to fill addresses into, and what its prelude has made. Passes reuse them."""
 
-    def __init__(self, program: "Program") -> None:
+    def __init__(self, program: Program) -> None:
         self.words, self.arrays = program.words.copy(), np.zeros(EXTERNAL + len(program.external), np.int64)
         scratch = program.scratch_start, program.scratch_bytes
         self.sheet = Sheet(program.origins)

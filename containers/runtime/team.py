@@ -127,7 +127,7 @@ class Team:
         self._absent = list(range(1, threads))  # the lanes whose helper is not watching the board
 
     @classmethod
-    def of(cls, pool: Pool) -> "Team":
+    def of(cls, pool: Pool) -> Team:
         return _TEAMS.get(pool) or _TEAMS.setdefault(pool, cls(pool.threads))
 
     def run(self, job: Job, pool: Pool) -> None:
@@ -160,4 +160,4 @@ class Team:
             self._absent.append(lane)
 
 
-_TEAMS: "weakref.WeakKeyDictionary[Pool, Team]" = weakref.WeakKeyDictionary()
+_TEAMS: weakref.WeakKeyDictionary[Pool, Team] = weakref.WeakKeyDictionary()

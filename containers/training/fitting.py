@@ -96,7 +96,7 @@ class Fit:
                 self._epoch()
             self._write_checkpoint()
             has_failed = False
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             with DeferredInterrupt():
                 self._state.deployment.refresh()
                 self._write_checkpoint()

@@ -45,7 +45,7 @@ class Journal:
         if not self._steps and len(self._memory) < (size := max(self.limit, plan.input_bytes)):
             self._memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
         for array in inputs:
-            self._memory.write(array)  # type: ignore[arg-type]
+            self._memory.write(array)
         self._bytes += self._cost(plan)
         self._steps.append(plan)
         self._programs.add(plan)

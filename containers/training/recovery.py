@@ -5,13 +5,11 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from parallel import WorkerError
 
 LOG = logging.getLogger("branchwise")
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Recovering(ABC):
@@ -64,7 +62,7 @@ class Recovering(ABC):
             raise WorkerError(f"a worker was lost, and recovery failed: {error}; {self._give_up()}") from error
 
 
-def surviving(method: Method) -> Method:
+def surviving[Method: Callable[..., Any]](method: Method) -> Method:
     """Run the method under the lock, and again after each recovery. Within another, it leaves that to the outer one."""
 
     @functools.wraps(method)

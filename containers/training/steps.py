@@ -64,7 +64,7 @@ class Request(NamedTuple):
         shapes = [shape for signature in (self.x, self.y) if signature for shape, _ in signature.specs if shape]
         return int(shapes[-1][0]) if shapes else 0
 
-    def with_rows(self, rows: int) -> "Request":
+    def with_rows(self, rows: int) -> Request:
         def resized(signature: Signature) -> Signature:
             specs = [
                 (shape and (shape[0] * rows // (self.rows or 1), *shape[1:]), kind) for shape, kind in signature.specs

@@ -202,7 +202,8 @@ class Trainer:
             rest = [flatten(self._deployment.predict(batch.x))[0] for batch in batches]
         if not rest:
             return structure.build(leaves)
-        return structure.build(map(np.concatenate, zip(leaves, *rest, strict=True), self._row_axes(first, leaves)))
+        pieces = zip(leaves, *rest, strict=True)
+        return structure.build(map(np.concatenate, pieces, self._row_axes(first, leaves), strict=True))
 
     def _row_axes(self, batch: Batch, outputs: list[Array]) -> list[int]:
         """Where it is not plain from their shapes, the axes that grow with the batch."""

@@ -22,7 +22,7 @@ class Layer:
         options = {name: built(value) for name, value in self.options.items()}
         return getattr(library, self.kind)(*map(built, self.arguments), **options)
 
-    def walk(self, prefix: str = "") -> Iterator[tuple[str, "Layer"]]:
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, Layer]]:
         """This layer and all below it, each with the prefix of its state's names."""
         yield prefix, self
         for index, child in enumerate(self.arguments):

@@ -25,7 +25,7 @@ class Job:
     ranks: int = 1
     carried: dict[str, np.ndarray] | None = None  # the weights, for a host that cannot see the folder
 
-    def portable(self) -> "Job":
+    def portable(self) -> Job:
         return replace(self, carried=self.weights())
 
     def save_weights(self, state: dict[str, np.ndarray]) -> None:

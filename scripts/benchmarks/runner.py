@@ -48,7 +48,7 @@ class Runner:
             while waiting := [pipe for pipe in self._pipes if pipe not in results]:
                 results |= {pipe: pipe.recv() for pipe in wait(waiting)}  # one rank may be waiting for a dead one
             return [results[pipe] for pipe in self._pipes]
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise BenchmarkError(f"{self.name} died; its own error is above") from None
 
     def wait_until_idle(self, patience: float = 30) -> None:

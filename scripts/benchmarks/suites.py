@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
-from typing import TypeVar
 
 import numpy as np
 
@@ -34,8 +33,6 @@ from .race import CHECKED_STEPS, Pace, check_losses, check_output, race
 from .runner import Runner
 from .table import Row, Table
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Choice:
@@ -47,7 +44,7 @@ class Choice:
     settings: Collection[str] = ()  # of the workers and planner suites
 
 
-def _chosen(everything: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
+def _chosen[T](everything: Mapping[str, T], names: Collection[str]) -> dict[str, T]:
     return {name: value for name, value in everything.items() if not names or name in names}
 
 

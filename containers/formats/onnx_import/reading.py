@@ -108,7 +108,7 @@ class OnnxFile:
         defs = _onnx().defs
         try:
             schema = defs.get_schema(node.op_type, self.opset)
-        except (defs.SchemaError, TypeError):
+        except defs.SchemaError, TypeError:
             return [f"opset {self.opset} has no such operation"]
         if schema.since_version < defs.get_schema(node.op_type, max(self.opset, OLDEST_OPSET)).since_version:
             return [f"its form in opset {self.opset} is not supported; convert the file to {OLDEST_OPSET} or later"]

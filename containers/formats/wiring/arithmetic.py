@@ -129,5 +129,6 @@ def arange(w: Wiring, start: Operand, stop: Operand, step: Operand) -> Any:
 
 def product_of(array: Array, axes: tuple[int, ...] | None, keepdims: bool) -> Array:
     """Of a constant, or a shape."""
-    product = np.asarray(array.prod(axes, array.dtype, keepdims=keepdims), array.dtype)
+    kept = np.asarray(array.prod(axes, array.dtype, keepdims=True), array.dtype)
+    product = kept if keepdims else kept.squeeze(axes)
     return settled(product) if has_sizes(product) else product

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Held:
     shape: Shape
 
     @classmethod
-    def of(cls, name: str, array: Array, requires_grad: bool = True, is_buffer: bool = False) -> "Held":
+    def of(cls, name: str, array: Array, requires_grad: bool = True, is_buffer: bool = False) -> Held:
         return cls(Source(name, array, requires_grad, is_buffer), tuple(range(array.ndim)), array.shape)
 
     @property
@@ -52,13 +52,13 @@ class Held:
     def array(self) -> Array:
         return self.source.array.transpose(self.order).reshape(self.shape)
 
-    def permuted(self, order: Shape) -> "Held | None":
+    def permuted(self, order: Shape) -> Held | None:
         if self.shape != self.turned_shape:
             return None
         return replace(self, order=tuple(self.order[a] for a in order), shape=tuple(self.shape[a] for a in order))
 
 
-Operand: TypeAlias = Symbol | Held | Array
+type Operand = Symbol | Held | Array
 
 
 def rank_of(x: Operand | float) -> int:

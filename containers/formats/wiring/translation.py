@@ -3,13 +3,11 @@
 import graphlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from containers.formats.wiring.builder import Wiring
 from containers.formats.wiring.operands import Operand, Unsupported
 from containers.graph.errors import FormatError
-
-Translator = TypeVar("Translator", bound=Callable[..., Any])
 
 
 class FileNode(NamedTuple):
@@ -27,7 +25,7 @@ class Translations(dict[str, Callable[..., Any]]):
     Its signature says what is supported: an attribute must be a parameter, and within its `Literal` if it has one.
     """
 
-    def of(self, *operations: str) -> Callable[[Translator], Translator]:
+    def of[Translator: Callable[..., Any]](self, *operations: str) -> Callable[[Translator], Translator]:
         def register(function: Translator) -> Translator:
             self.update(dict.fromkeys(operations, function))
             return function

@@ -33,11 +33,11 @@ class Content(NamedTuple):
     arrays: list[tuple[str, Array]]
 
     @classmethod
-    def of(cls, value: Any) -> "Content":
+    def of(cls, value: Any) -> Content:
         arrays: list[tuple[str, Array]] = []
         return cls(take_apart(value, arrays), arrays)
 
-    def copy(self) -> "Content":
+    def copy(self) -> Content:
         copies = blanks([Spec(array.shape, array.dtype) for _, array in self.arrays])
         for copy, (_, array) in zip(copies, self.arrays, strict=True):
             copy[...] = array

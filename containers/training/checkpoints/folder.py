@@ -36,7 +36,7 @@ class Folder:
         with locked(self.place) as self._check_lock:
             yield
 
-    def for_kind(self, kind: str) -> "Folder":
+    def for_kind(self, kind: str) -> Folder:
         """Under the same lock."""
         twin = Folder(self.place, kind)
         twin._check_lock = self._check_lock

@@ -14,7 +14,7 @@ class Place(NamedTuple):
     path: str
 
     @classmethod
-    def named(cls, name: str | os.PathLike[str]) -> "Place":
+    def named(cls, name: str | os.PathLike[str]) -> Place:
         import fsspec
 
         if not (text := os.fspath(name)):
@@ -30,13 +30,13 @@ class Place(NamedTuple):
     def name(self) -> str:
         return posixpath.basename(self.path)
 
-    def __truediv__(self, name: str) -> "Place":
+    def __truediv__(self, name: str) -> Place:
         return self._replace(path=posixpath.join(self.path, name))
 
     def __str__(self) -> str:
         return self.path if self.is_local else str(self.system.unstrip_protocol(self.path))
 
-    def entries(self) -> list["Place"]:
+    def entries(self) -> list[Place]:
         self.system.invalidate_cache(self.path)
         paths = self.system.ls(self.path, detail=False) if self.system.isdir(self.path) else []
         return [self / posixpath.basename(path.rstrip("/")) for path in paths]

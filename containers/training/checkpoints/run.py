@@ -50,7 +50,7 @@ class Run:
         self.folder: Folder | None = None  # during a call
 
     @contextlib.contextmanager
-    def during_call(self, habits: Checkpoints) -> Iterator["Run"]:
+    def during_call(self, habits: Checkpoints) -> Iterator[Run]:
         self._habits, self._due = habits, time.monotonic() + 60 * habits.minutes
         with (folder := Folder(self._place, BY_FIT)).held(), ThreadPoolExecutor(1, "checkpoints") as self._writer:
             try:

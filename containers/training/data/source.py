@@ -12,7 +12,7 @@ class Batch(NamedTuple):
     rows: int = 0
 
 
-Pass = Generator[Batch, None, None]
+Pass = Generator[Batch]
 ShuffleKey = tuple[int, ...] | None
 
 

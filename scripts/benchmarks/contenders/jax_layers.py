@@ -24,7 +24,7 @@ class Scope:
     def __setitem__(self, name: str, value: Array) -> None:
         self.written[self.prefix + name] = value
 
-    def child(self, index: int) -> "Scope":
+    def child(self, index: int) -> Scope:
         return replace(self, prefix=f"{self.prefix}{index}.")
 
 
