@@ -7,7 +7,7 @@ from parallel.interrupts import DeferredInterrupt, OrderlyInterrupt
 from parallel.pool import Pool
 from parallel.processes import Processes
 from parallel.ray_engine import Ray
-from parallel.shipping import Shipped, fingerprint
+from parallel.shipping import QuickPickler, Shipped, fingerprint
 from parallel.threads import Serial, Threads, default_engine, engine_or_default
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "OrderlyInterrupt",
     "Pool",
     "Processes",
+    "QuickPickler",
     "Ray",
     "Residents",
     "Serial",

@@ -6,19 +6,23 @@ import pickle
 import sys
 import types
 import uuid
+from collections import ChainMap
 from typing import Any
 
 import cloudpickle
 
+from parallel.annotations import REDUCERS, annotated_in_words
 from parallel.settings import names_in, settings_of, travels_by_value
 from parallel.sources import offer, sources_for
 
 _EVERYWHERE = ("containers", "numpy", "parallel")
-_BOOKKEEPING = ("__dict__", "__weakref__", "_abc_impl", "__slotnames__")
+_BOOKKEEPING = ("__dict__", "__weakref__", "_abc_impl", "__slotnames__", "__annotate_func__", "__annotations_cache__")
 
 
 class QuickPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """It skips the search for code that every worker has, which would take most of a small message's time."""
+
+    dispatch_table = ChainMap(REDUCERS, *cloudpickle.Pickler.dispatch_table.maps)
 
     def __init__(self) -> None:
         self._stream = io.BytesIO()
@@ -35,7 +39,8 @@ class QuickPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return NotImplemented if is_named and "<" not in item.__qualname__ else self.reduce_code(item)
 
     def reduce_code(self, item: Any) -> Any:
-        return super().reducer_override(item)
+        is_annotated = isinstance(item, types.FunctionType) and item.__annotate__ and travels_by_value(item)
+        return super().reducer_override(annotated_in_words(item) if is_annotated else item)
 
 
 class Shipped:

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import threading
+from annotationlib import Format
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -15,9 +16,13 @@ from containers.graph.structures import Structure, flatten
 BATCH_NORM = torch.nn.modules.batchnorm._NormBase
 
 
+def forward_parameters(module: Any) -> list[inspect.Parameter]:
+    return list(inspect.signature(module.forward, annotation_format=Format.FORWARDREF).parameters.values())
+
+
 def arguments_for(module: Any, x: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """A tuple gives positional arguments and a dict gives keywords, unless `forward` takes just one thing."""
-    taken = list(inspect.signature(module.forward).parameters.values())
+    taken = forward_parameters(module)
     only = taken[0].name if [own.kind for own in taken] == [inspect.Parameter.POSITIONAL_OR_KEYWORD] else None
     if isinstance(x, Mapping) and (only is None or list(x) == [only]):
         return (), dict(x)

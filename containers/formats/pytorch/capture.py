@@ -1,6 +1,5 @@
 """A PyTorch module's graph of ATen operations, from `torch.export`."""
 
-import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +8,13 @@ import numpy as np
 import torch
 from torch.export.graph_signature import InputKind
 
-from containers.formats.pytorch.calling import BATCH_NORM, arguments_for, as_tensor, in_training_mode
+from containers.formats.pytorch.calling import (
+    BATCH_NORM,
+    arguments_for,
+    as_tensor,
+    forward_parameters,
+    in_training_mode,
+)
 from containers.formats.pytorch.template import PickledModule, state_of
 from containers.graph.errors import FormatError
 from containers.graph.structures import as_numbers, flatten
@@ -132,6 +137,6 @@ def _tensor(leaf: Any, parameter: Any) -> Any:
 
 def _input_names(module: Any, example: Any, count: int) -> list[str | None]:
     positional, keywords = arguments_for(module, example)
-    taken = inspect.signature(module.forward).parameters.values()
+    taken = forward_parameters(module)
     names = [*[own.name for own in taken if own.kind is own.POSITIONAL_OR_KEYWORD][: len(positional)], *keywords]
     return list(names) if len(names) == count and not (positional and isinstance(example, dict)) else [None] * count

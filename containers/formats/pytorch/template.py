@@ -6,8 +6,9 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import cloudpickle
 import torch
+
+from parallel import QuickPickler
 
 
 def state_of(module: Any) -> dict[str, Any]:
@@ -35,19 +36,19 @@ class PickledModule:
     def __init__(self, content: Any, state: Sequence[Any]) -> None:
         """`content` is a module, or holds one. Each copy is given other tensors in the place of `state`, which get
         the hooks on their gradients."""
-        pickler = _Pickler(stream := io.BytesIO(), state)
+        pickler = _Pickler(state)
         try:
-            pickler.dump((content, [list((tensor._backward_hooks or {}).values()) for tensor in state]))
+            self._pickled = pickler.dumps((content, [list((own._backward_hooks or {}).values()) for own in state]))
         except Exception as error:
             error.add_note("Branchwise runs copies of a PyTorch module, so all that it holds must be picklable")
             raise
-        self._pickled, self._code, self._constants = stream.getvalue(), pickler.code, pickler.constants
+        self._code, self._constants = pickler.code, pickler.constants
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, PickledModule)
             and (self._pickled, self._code) == (other._pickled, other._code)
-            and all(map(torch.equal, self._constants, other._constants))
+            and all(map(torch.equal, self._constants, other._constants, strict=True))
         )
 
     def copy(self, state: Sequence[Any], device: str = "cpu") -> Any:
@@ -60,9 +61,9 @@ class PickledModule:
         return content
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, stream: io.BytesIO, state: Sequence[Any]) -> None:
-        super().__init__(stream)
+class _Pickler(QuickPickler):
+    def __init__(self, state: Sequence[Any]) -> None:
+        super().__init__()
         self._places = {id(tensor): ("state", index) for index, tensor in enumerate(state)}
         self._seen: list[Any] = []  # kept alive, so that no id is used twice
         self.code: list[Any] = []

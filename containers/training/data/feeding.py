@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import queue
 import threading
+from annotationlib import Format
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,7 +33,7 @@ def feed(
 
 
 def _transformed(batches: Pass, transform: Callable[..., Any], seed: int, epoch: int) -> Pass:
-    wants_rng, is_empty = "rng" in inspect.signature(transform).parameters, True
+    wants_rng, is_empty = "rng" in inspect.signature(transform, annotation_format=Format.FORWARDREF).parameters, True
     with contextlib.closing(batches):
         for number, batch in enumerate(batches):
             given, name = batch[: 2 if batch.weights is None else 3], f"the transform's result for batch {number}"
