@@ -7,7 +7,7 @@ import sys
 import types
 import uuid
 from collections import ChainMap
-from typing import Any
+from typing import Any, ClassVar
 
 import cloudpickle
 
@@ -22,7 +22,7 @@ _BOOKKEEPING = ("__dict__", "__weakref__", "_abc_impl", "__slotnames__", "__anno
 class QuickPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """It skips the search for code that every worker has, which would take most of a small message's time."""
 
-    dispatch_table = ChainMap(REDUCERS, *cloudpickle.Pickler.dispatch_table.maps)
+    dispatch_table: ClassVar = ChainMap(REDUCERS, *cloudpickle.Pickler.dispatch_table.maps)
 
     def __init__(self) -> None:
         self._stream = io.BytesIO()
