@@ -15,6 +15,11 @@ def clip(x: Block, low: Block, high: Block) -> Block:
 
 
 @helper
+def if_below(share: Block, x: Block, y: Block) -> Block:
+    return where(x < y, share, 0)
+
+
+@helper
 def clip_positive(x: Block, high: Block, _: Block) -> Block:
     return where(x < 0, 0, where(x > high, high, x))
 

@@ -7,17 +7,23 @@ import numpy as np
 from containers.graph.graph import Gradients, Graph, Node
 from containers.graph.values import Value
 from containers.kernels import curves
-from containers.ops.elementwise import Activation, Elementwise, IfTied, Multiply, Sigmoid
+from containers.ops.elementwise import Activation, Elementwise, Multiply, Sigmoid
+
+
+class IfBelow(Elementwise):
+    formula = curves.if_below
+    definition = staticmethod(lambda share, x, y: np.where(x < y, share, 0))
 
 
 class Clip(Elementwise):
-    """Between fixed bounds. An input that lies on one still has a gradient."""
+    """Between fixed bounds. An input that lies on one has no gradient."""
 
     formula = curves.clip
     definition = staticmethod(lambda x, low, high: np.minimum(np.maximum(x, low), high))
 
     def gradient(self, graph: Graph, node: Node, dy: Value) -> Gradients:
-        return [graph.add(IfTied(), dy, node.operands[0], node.outputs[0])]
+        x, low, high = node.operands
+        return [graph.add(IfBelow(), graph.add(IfBelow(), dy, low, x), x, high)]
 
 
 class ClipPositiveGradient(Elementwise):
@@ -26,7 +32,7 @@ class ClipPositiveGradient(Elementwise):
 
 
 class ClipPositive(Elementwise):
-    """Between 0 and a fixed bound. As with a ReLU, an input that lies on either has no gradient."""
+    """Between 0 and a fixed bound. Its gradient takes one pass, and needs only the output."""
 
     formula = curves.clip_positive
     definition = staticmethod(lambda x, high: np.clip(x, 0, high))
