@@ -104,7 +104,7 @@ def test_what_a_node_lacks_is_installed_but_an_old_python_is_refused():
     nodes = [{"host": "a", "versions": fit}, {"host": "b", "versions": fit | {"numba": None, "numpy": "1.26.4"}}]
     assert survey.shortfall(nodes[:1]) == []
     assert survey.shortfall(nodes) == ["numba", "numpy"]
-    with pytest.raises(cluster.JobError, match=r"version mismatch: c runs Python 3.10.12, but .* >=3.11"):
+    with pytest.raises(cluster.JobError, match=r"version mismatch: c runs Python 3.10.12, but .* >=3.14"):
         survey.shortfall([{"host": "c", "versions": fit | {"python": "3.10.12"}}])
 
 

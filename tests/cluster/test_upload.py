@@ -84,7 +84,7 @@ def test_requirements_as_people_write_them(tmp_path):
     assert read_requirements(tmp_path / "requirements.txt") == [
         "pandas >= 2.0",
         *more.splitlines()[:2],
-        "onnx>=1.17",
+        "onnx>=1.24",
         "six==1.0 --hash=sha256:00",
     ]
 

@@ -8,6 +8,7 @@ import pytest
 
 import containers as nn
 from containers.graph.structures import arrays_of
+from containers.kernels.machine import FLOPS_PER_NANOSECOND
 from containers.modules.tracing import Signature
 from containers.passes.partition import partition
 from containers.passes.place import EVERYWHERE
@@ -22,7 +23,8 @@ from scripts.benchmarks.models import MODELS, UNTUNED
 from tests.modules.support import raises
 from tests.passes.test_partition import sent_bytes
 
-NEAR = Machine(pace=1, threads=1, memory=1e11, host=0, host_cores=64, host_memory=1e12, link=Link(5e5, 0.125))
+PACE = FLOPS_PER_NANOSECOND / 192  # a core of 192 GFLOP/s, whatever the width of this processor's vectors
+NEAR = Machine(pace=PACE, threads=1, memory=1e11, host=0, host_cores=64, host_memory=1e12, link=Link(5e5, 0.125))
 
 
 def hosts(count, **changes):
@@ -97,12 +99,12 @@ def test_a_model_that_is_pinned_whole_sends_nothing():
 
 def test_unequal_branches_are_balanced_over_unequal_workers():
     widths = [4096, 2048, 2048, 1024, 1024, 1024, 1024]
-    plan, _ = planned(towers(*widths), X, [replace(NEAR, pace=3), NEAR], "branch")
+    plan, _ = planned(towers(*widths), X, [replace(NEAR, pace=3 * PACE), NEAR], "branch")
     assert widths_by_worker(plan, widths) == {0: 3072, 1: 9216}
 
 
 def test_a_slower_worker_gets_fewer_rows():
-    plan, _ = planned(tower(512), X, [NEAR, replace(NEAR, pace=3)], "data")
+    plan, _ = planned(tower(512), X, [NEAR, replace(NEAR, pace=3 * PACE)], "data")
     assert [(site, len(rows)) for site, rows in plan.placement.shards(512)] == [(0, 384), (1, 128)]
 
 
@@ -127,7 +129,7 @@ def test_a_shared_layer_travels_and_so_keeps_its_branches_together():
 
 
 def test_memory_comes_before_speed():
-    machines = [replace(NEAR, memory=25e6), replace(NEAR, pace=10)]
+    machines = [replace(NEAR, memory=25e6), replace(NEAR, pace=10 * PACE)]
     plan, _ = planned(towers(*(widths := [2048] * 4)), X, machines)
     assert widths_by_worker(plan, widths) == {0: 2048, 1: 6144}
 
@@ -167,5 +169,5 @@ def test_workers_that_are_slow_to_wake_are_left_out_of_a_short_step():
 @pytest.mark.parametrize(("name", "worker"), [("ensemble", 0), ("dense", 1)])
 def test_a_faster_host_leads_only_if_that_repays_the_way_there(name, worker):
     near, far = hosts(2, link=Link(1e6, 0.125))
-    plan, _ = benchmark(name, [replace(near, pace=1.5), far])
+    plan, _ = benchmark(name, [replace(near, pace=1.5 * PACE), far])
     assert plan.placement.workers == [worker]
