@@ -12,7 +12,7 @@ from containers.kernels.compiler import Work, kernel, routine
 from containers.kernels.copy import copy_matrix
 from containers.kernels.finish import Finish, finish_at, instalment, store_finished
 from containers.kernels.grid import Grid, block_of
-from containers.kernels.machine import VECTOR_REGISTERS
+from containers.kernels.machine import CACHE_LINE, VECTOR_BYTES, VECTOR_REGISTERS
 from containers.kernels.pointers import Matrix, Pointer, Strided, at, corner, lanes, padded, pointer_like
 from containers.kernels.prefetch import prefetch_column
 from containers.kernels.staging import Static, helper
@@ -37,17 +37,22 @@ class Tiles(NamedTuple):
     tall: Static
     short: Static
     single: Static
+    asked: Static  # the rows of a later tile that a tall one prefetches
 
 
 def _tiles(vectors: int) -> Tiles:
     # More than eight rows would run out of address registers.
     height = 6 if vectors >= PANEL_VECTORS else 8
-    return Tiles(height, Static((height, vectors)), Static((_SHORT, vectors)), Static((1, vectors)))
+    return Tiles(height, *(Static((rows, vectors)) for rows in (height, _SHORT, 1, height)))
 
 
 _SHORT = 2
 _TURN = 16  # steps between requests for the left operand of a later tile
 _ONE, _TWO, _THREE, _FOUR = (_tiles(min(vectors, PANEL_VECTORS)) for vectors in (1, 2, 3, 4))
+# Rows a multiple of this apart share a few sets of the first cache. Processors with narrow vectors have few ways there,
+# so a prefetch would evict rows in use. They go without, once the first panel has brought the rows near.
+_CLASHING = 512
+_FOUR_CLASHING = _FOUR._replace(asked=Static((0, 0))) if VECTOR_BYTES < CACHE_LINE else _FOUR
 
 
 @helper
@@ -69,10 +74,12 @@ def as_panels(matrix: Matrix) -> Panels:
 
 
 @helper
-def _tile(shape: Static, a: Strided, b: Matrix, c: Matrix, row: int, columns: int, depth: int, finish: Finish) -> None:
+def _tile(
+    shape: Static, asked: Static, a: Strided, b: Matrix, c: Matrix, row: int, columns: int, depth: int, finish: Finish
+) -> None:
     total, left, right = zeros(shape, c.data), a.data + row * a.row_step, b.data
     for done in range(0, depth, _TURN):
-        prefetch_column(shape, left + _TURN * a.row_step, a.row_step)
+        prefetch_column(asked, left + _TURN * a.row_step, a.row_step)
         for _ in range(min(_TURN, depth - done)):
             total += load_column(shape, left, a.row_step) * load_row(shape, right)
             left, right = left + a.column_step, right + b.pitch
@@ -83,13 +90,13 @@ def _tile(shape: Static, a: Strided, b: Matrix, c: Matrix, row: int, columns: in
 def _panel(tiles: Tiles, a: Strided, b: Matrix, c: Matrix, rows: int, columns: int, depth: int, finish: Finish) -> None:
     row = 0
     while row + tiles.height <= rows:
-        _tile(tiles.tall, a, b, c, row, columns, depth, finish)
+        _tile(tiles.tall, tiles.asked, a, b, c, row, columns, depth, finish)
         row += tiles.height
     while row + _SHORT <= rows:
-        _tile(tiles.short, a, b, c, row, columns, depth, finish)
+        _tile(tiles.short, tiles.short, a, b, c, row, columns, depth, finish)
         row += _SHORT
     if row < rows:
-        _tile(tiles.single, a, b, c, row, columns, depth, finish)
+        _tile(tiles.single, tiles.single, a, b, c, row, columns, depth, finish)
 
 
 @routine
@@ -104,7 +111,9 @@ def multiply(a: Strided, b: Panels, c: Matrix, rows: int, columns: int, depth: i
             count = min(width, columns - column)
             right = Matrix(b.data + (column // width * b.step + done * b.pitch), b.pitch)
             result, ending = at(c, 0, column), finish_at(part, 0, column)
-            if count <= lanes(c.data):
+            if column and count == width and a.row_step % _CLASHING == 0:
+                _panel(_FOUR_CLASHING, left, right, result, rows, count, slab, ending)
+            elif count <= lanes(c.data):
                 _panel(_ONE, left, right, result, rows, count, slab, ending)
             elif count <= 2 * lanes(c.data):
                 _panel(_TWO, left, right, result, rows, count, slab, ending)
