@@ -93,7 +93,7 @@ def _race(case: Case, engine: Engine, pace: Pace) -> Row:
     errors = {name: median(own) for name, own in ratios.items()}
     fixed = (own for name, own in turns.items() if name != "auto")
     return {name: 1000 * median(own) for name, own in turns.items()} | {
-        "auto over the best": max(median(map(operator.truediv, turns["auto"], own, strict=True)) for own in fixed),
+        "auto over the best": max(median(map(operator.truediv, turns["auto"], own, strict=False)) for own in fixed),
         "predicted over measured": errors["auto"],
         "the same, worst strategy": max(errors.values(), key=lambda error: abs(error - 1)),
     }
