@@ -8,10 +8,11 @@ from containers.kernels.copy import copy_matrix
 from containers.kernels.filters import Groups, group_panels
 from containers.kernels.finish import Finish, finish_at, instalment, no_finish
 from containers.kernels.grid import Grid, block_of
-from containers.kernels.matmul import STRIP, multiply, pack, panels_at
-from containers.kernels.pointers import Matrix, Pointer, Strided, at, is_same, pointer_like
+from containers.kernels.matmul import pack, panels_at
+from containers.kernels.pointers import Matrix, Pointer, Strided, at, is_same, pointer_like, transposed, upright
 from containers.kernels.staging import helper
 from containers.kernels.sums import clear
+from containers.kernels.tiles import STRIP, multiply
 from containers.kernels.windows import Images, Sweep, from_channel, gather, is_pointwise
 
 
@@ -42,7 +43,7 @@ def convolve(
             gather(source, down, across, first, count, groups.inputs, windows)
         filters, channel = group_panels(packed, groups, taps, group, 0, column), group * groups.outputs + column
         result, ending = at(y, first, channel), finish_at(finish, first, channel)
-        multiply(Strided(windows.data, windows.pitch, 1), filters, result, count, width, taps * groups.inputs, ending)
+        multiply(upright(windows), filters, result, count, width, taps * groups.inputs, ending)
 
 
 @kernel
@@ -77,9 +78,7 @@ def filter_gradient(
             for row in range(0, rows, STRIP):
                 part = at(total, row, 0)
                 ending = instalment(no_finish(dy.data), part, done == 0, False)
-                multiply(
-                    Strided(windows.data + row, 1, pitch), slopes, part, min(STRIP, rows - row), width, count, ending
-                )
+                multiply(transposed(at(windows, 0, row)), slopes, part, min(STRIP, rows - row), width, count, ending)
 
 
 @helper
@@ -122,10 +121,7 @@ def spread(
         for tap in range(taps):
             source, reached, count = tap_reach(dy, down, across, image, y, tap, line, dx.width)
             for group in range(groups.number if count > 0 else 0):
-                slopes, result = (
-                    Strided(source.data + group * groups.inputs, dy.pitch, 1),
-                    at(reached, 0, group * groups.outputs),
-                )
+                slopes, result = upright(at(source, 0, group * groups.inputs)), at(reached, 0, group * groups.outputs)
                 filters, ending = (
                     group_panels(packed, groups, taps, group, tap, 0),
                     instalment(no_finish(packed), result, False, False),

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from containers.kernels.compiler import Work, kernel
 from containers.kernels.copy import copy_matrix
 from containers.kernels.grid import Grid, block_of
-from containers.kernels.matmul import Panels, pack, panel_width, panels_at
+from containers.kernels.matmul import pack, panels_at
 from containers.kernels.pointers import Matrix, Pointer, Strided, at, corner, element
 from containers.kernels.prefetch import prefetch
 from containers.kernels.staging import helper
 from containers.kernels.sums import clear
+from containers.kernels.tiles import Panels, panel_width
 
 
 class Groups(NamedTuple):

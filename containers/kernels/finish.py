@@ -52,21 +52,31 @@ def instalment(finish: Finish, result: Matrix, is_first: bool, is_last: bool) ->
 
 
 @helper
-def store_finished(shape: Static, block: Block, y: Matrix, finish: Finish, row: int, column: int, count: int) -> None:
+def expect_result(shape: Static, y: Matrix, finish: Finish, row: int, column: int) -> None:
+    """Ask for the memory that `store_result` will touch."""
+    if finish.addend.data:
+        prefetch_block(shape, element(finish.addend, row, column), finish.addend.pitch)
+    if finish.gate.data:
+        prefetch_block(shape, element(finish.gate, row, column), finish.gate.pitch)
+    prefetch_block(shape, element(y, row, column), y.pitch)
+
+
+@helper
+def store_result(shape: Static, block: Block, y: Matrix, finish: Finish, row: int, column: int, count: int) -> None:
     """Finish a block of that shape, `count` columns wide, and store it at `row` and `column`."""
     if finish.bias:
         block += load_row(shape, finish.bias + column, count)
     if finish.addend.data:
-        block += _stream_block(shape, finish.addend, row, column, count)
+        block += load_rows(shape, element(finish.addend, row, column), finish.addend.pitch, count)
     if finish.relu:
         block = relu(block)
     if finish.gate.data:
-        block = gated(block, _stream_block(shape, finish.gate, row, column, count))
-    prefetch_block(shape, element(y, row + LEAD, column), y.pitch)
+        block = gated(block, load_rows(shape, element(finish.gate, row, column), finish.gate.pitch, count))
     store_rows(element(y, row, column), y.pitch, block, count)
 
 
 @helper
-def _stream_block(shape: Static, matrix: Matrix, row: int, column: int, count: int) -> Block:
-    prefetch_block(shape, element(matrix, row + LEAD, column), matrix.pitch)
-    return load_rows(shape, element(matrix, row, column), matrix.pitch, count)
+def store_finished(shape: Static, block: Block, y: Matrix, finish: Finish, row: int, column: int, count: int) -> None:
+    """`store_result`, for a kernel that works its way down the rows."""
+    expect_result(shape, y, finish, row + LEAD, column)
+    store_result(shape, block, y, finish, row, column, count)

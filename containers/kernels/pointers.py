@@ -1,7 +1,7 @@
 """Addresses: symbolic while a program is planned, real inside a kernel."""
 
 import operator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from llvmlite import ir
@@ -9,7 +9,18 @@ from numba import types
 from numba.extending import models, register_model
 
 from containers.kernels.machine import VECTOR_BYTES
-from containers.kernels.staging import Builder, Instruction, NumbaType, Operand, define, helper, primitive, target
+from containers.kernels.staging import (
+    Builder,
+    Instruction,
+    NumbaType,
+    Operand,
+    Static,
+    StaticType,
+    define,
+    helper,
+    primitive,
+    target,
+)
 
 WORD = ir.IntType(64)
 
@@ -47,6 +58,17 @@ class Strided(NamedTuple):
     data: Pointer
     row_step: int
     column_step: int
+
+
+# A step of 1 that is known when a kernel is compiled, and so costs no arithmetic. It can only be multiplied.
+_UNIT = cast(int, Static(1))
+define(
+    operator.mul,
+    lambda builder, count, step: builder.mul(count.value, WORD(step.type.value)),
+    lambda count, step: count if count == types.int64 and isinstance(step, StaticType) else None,
+    types.Integer,
+    StaticType,
+)
 
 
 class PointerType(types.CPointer):  # type: ignore[misc]
@@ -103,6 +125,22 @@ def element(matrix: Matrix, row: int, column: int) -> Pointer:
 def at(matrix: Matrix, row: int, column: int) -> Matrix:
     """The part of `matrix` from that corner on. An absent matrix stays absent."""
     return Matrix(element(matrix, row, column), matrix.pitch) if matrix.data else matrix
+
+
+@helper
+def upright(matrix: Matrix) -> Strided:
+    return Strided(matrix.data, matrix.pitch, _UNIT)
+
+
+@helper
+def transposed(matrix: Matrix) -> Strided:
+    return Strided(matrix.data, _UNIT, matrix.pitch)
+
+
+@helper
+def in_numbers(matrix: Strided) -> Strided:
+    """With steps that are ordinary integers. The compiler still knows which is 1."""
+    return Strided(matrix.data, 1 * matrix.row_step, 1 * matrix.column_step)
 
 
 @helper

@@ -26,12 +26,17 @@ def prefetch(builder: Builder, pointer: Operand) -> None:
 
 
 @primitive()
+def prefetch_row_of(builder: Builder, shape: Operand, pointer: Operand) -> None:
+    """What `load_row` would read."""
+    for vector in range(0, shape.type.value[1], CACHE_LINE // VECTOR_BYTES):
+        _request(builder, builder.gep(pointer.value, [WORD(vector * lanes_of(pointer.type.dtype))]))
+
+
+@primitive()
 def prefetch_block(builder: Builder, shape: Operand, pointer: Operand, pitch: Operand) -> None:
-    (rows, vectors), lanes = shape.type.value, lanes_of(pointer.type.dtype)
-    for row in range(rows):
+    for row in range(shape.type.value[0]):
         start = builder.gep(pointer.value, [builder.mul(pitch.value, WORD(row))])
-        for vector in range(0, vectors, CACHE_LINE // VECTOR_BYTES):
-            _request(builder, builder.gep(start, [WORD(vector * lanes)]))
+        prefetch_row_of(builder, shape, Operand(start, pointer.type))
 
 
 @primitive()

@@ -11,9 +11,10 @@ from containers.kernels.compiler import Work, kernel, routine
 from containers.kernels.filters import Groups, group_panels
 from containers.kernels.finish import VECTOR, Finish, finish_at, instalment, no_finish, store_finished
 from containers.kernels.grid import Grid, block_of
-from containers.kernels.matmul import STRIP, as_panels, multiply, panel_width
-from containers.kernels.pointers import Matrix, Pointer, Strided, at, lanes, padded, pointer_like
+from containers.kernels.matmul import as_panels
+from containers.kernels.pointers import Matrix, Pointer, at, lanes, padded, pointer_like, transposed, upright
 from containers.kernels.staging import Static, helper
+from containers.kernels.tiles import STRIP, multiply, panel_width
 from containers.kernels.transforms import Scheme, transform
 from containers.kernels.windows import Images, Sweep, from_channel, gather_patch
 
@@ -147,7 +148,7 @@ def convolve_tiles(
                 data, weights = _point(inputs, point), group_panels(filters, groups, points, group, point, column)
                 result = _point(products, point)
                 multiply(
-                    Strided(data.data, data.pitch, 1),
+                    upright(data),
                     weights,
                     result,
                     count,
@@ -197,10 +198,7 @@ def filter_gradient_of_tiles(
             _transform_tiles(scheme.result_gradient, upstream, writing, first + done, count, width, patch, slopes)
             for point in range(points):
                 for row in range(0, groups.inputs, STRIP):
-                    data, total = (
-                        Strided(_point(inputs, point).data + row, 1, inputs.pitch),
-                        at(_point(sums, point), row, 0),
-                    )
+                    data, total = transposed(at(_point(inputs, point), 0, row)), at(_point(sums, point), row, 0)
                     ending = instalment(no_finish(patch), total, done == 0, False)
                     multiply(
                         data,

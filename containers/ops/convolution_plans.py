@@ -16,8 +16,8 @@ from containers.kernels.filters import Filters, Groups, pack_filters, unpack_fil
 from containers.kernels.finish import Finish
 from containers.kernels.grid import Grid, blocks_of, ceil_div, cut, round_up
 from containers.kernels.machine import FLOPS_PER_NANOSECOND, VECTOR_BYTES
-from containers.kernels.matmul import PANEL_VECTORS, STRIP
 from containers.kernels.pointers import Matrix, Strided
+from containers.kernels.tiles import PANEL_VECTORS, STRIP
 from containers.kernels.transforms import TILE_SIZES, Scheme, scheme_for
 from containers.kernels.windows import Images, Sweep
 from containers.kernels.winograd import RUN, Tiling, convolve_tiles, filter_gradient_of_tiles, transform_filters
@@ -132,6 +132,9 @@ class Problem(Convolution):
     def _strips(self, count: int, longest: int) -> tuple[Grid, Grid]:
         """Strips of `count` rows, and blocks of columns where the strips alone are too few to share out."""
         wanted = ceil_div(self.code.shares, self.groups.number)
+        if count <= 2 * longest and self.groups.outputs >= max(count + 1, 4 * wanted * self.panel):
+            # The filters outweigh the rows, so each thread reads only its own, and those once.
+            return cut(count, 1, 2), cut(self.groups.outputs, wanted, self.panel)
         strips = ceil_div(count, longest)
         if strips < 8 * wanted:
             strips = min(round_up(strips, wanted), ceil_div(count, 12))

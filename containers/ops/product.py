@@ -14,8 +14,9 @@ from containers.kernels.filters import Filters
 from containers.kernels.finish import Finish
 from containers.kernels.grid import blocks_of, ceil_div, cut, round_up
 from containers.kernels.machine import VECTOR_BYTES
-from containers.kernels.matmul import PANEL_VECTORS, SLAB, STRIP, Batch, product
+from containers.kernels.matmul import STRIP_ROOM, Batch, product
 from containers.kernels.pointers import Matrix, Strided
+from containers.kernels.tiles import PANEL_VECTORS, SLAB, STRIP
 from containers.kernels.windows import Images, Sweep
 from containers.ops.convolution_plans import Problem
 from containers.ops.finishing import BIAS, UNFINISHED, Finishing, finish_of
@@ -84,7 +85,7 @@ class _Product(Op):
         rows = cut(height, max(row_pieces, min(ceil_div(shares, columns.blocks), ceil_div(height, STRIP))), 2)
         first = _strided(a, self.transpose_a), _strided(b, self.transpose_b), Matrix(y.pointer, y.strides[-2])
         binding = product(first, Batch(sizes[1], outer, inner), rows, columns, depth, finish)
-        scratch = (SLAB * STRIP + slab * round_up(columns.block, panel)) * itemsize
+        scratch = (STRIP_ROOM + slab * round_up(columns.block, panel)) * itemsize
         code.call(binding, math.prod(sizes) * rows.blocks * columns.blocks, scratch=scratch)
 
 
