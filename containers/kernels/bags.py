@@ -6,7 +6,7 @@ from typing import NamedTuple
 from containers.kernels.blocks import fill, load, store, where
 from containers.kernels.compiler import Work, kernel
 from containers.kernels.pointers import Matrix, Pointer, element, lanes
-from containers.kernels.rows import AHEAD, prefetch_row
+from containers.kernels.rows import expect_rows
 from containers.kernels.staging import helper
 
 SUM, MEAN, MAX = range(3)
@@ -46,7 +46,7 @@ def pool_bags(work: Work, table: Matrix, rows: int, width: int, bags: Bags, y: M
             work.failed[0] = 1
             return
         for index in range(first, stop):
-            prefetch_row(element(table, bags.ids[min(index + AHEAD, bags.id_count - 1)], 0), width)
+            expect_rows(table, width, bags.ids, index, bags.offsets[work.start], bags.id_count)
             if not 0 <= bags.ids[index] < rows:
                 work.failed[0] = 1
                 return

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from containers.kernels.blocks import Block, fill, lane_sum, load, magnitude, sqrt, store, where
 from containers.kernels.compiler import Work, kernel
 from containers.kernels.pointers import Matrix, Pointer, element, is_single, lanes
-from containers.kernels.rows import AHEAD, prefetch_row
+from containers.kernels.prefetch import LEAD
+from containers.kernels.rows import expect_rows, prefetch_row
 from containers.kernels.staging import helper
 
 Factors = tuple[float, ...]
@@ -77,16 +78,16 @@ def update(
     gradient: Gradient,
 ) -> None:
     """An item is a row of the gradient if that has `ids`, and else one of the weights."""
-    rate, scale, (values, width, links, ids, heads) = clock.now[RATE], clock.scale[0] if clock.scale else 1.0, gradient
+    rate, scale, (values, width, _, ids, heads) = clock.now[RATE], clock.scale[0] if clock.scale else 1.0, gradient
     factors, kept = rule.factors(settings, rate, clock.now[MOMENTUM], clock.step[0]), 1 - rate * decay.decoupled
     for item in range(work.start, work.stop):
-        coming = min(item + AHEAD, work.stop - 1)
-        if links:
-            prefetch_row(element(values, heads[coming] if heads else coming, 0), width)
+        if heads:
+            expect_rows(values, width, heads, item, work.start, work.stop)
         if ids:
+            prefetch_row(element(values, item + LEAD, 0), width)
             for array in (weights,) + slots:  # noqa: RUF005 - numba would make a list to unpack them
                 if array:
-                    prefetch_row(array + ids[coming] * width, width)
+                    expect_rows(Matrix(array, width), width, ids, item, work.start, work.stop)
         start, head = (ids[item] if ids else item) * width, heads[item] if heads else item
         length = min(width, size - start) if start >= 0 else 0
         for column in range(0, length, lanes(weights)):

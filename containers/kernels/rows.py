@@ -3,26 +3,45 @@
 from containers.kernels.blocks import load, store
 from containers.kernels.compiler import Work, kernel
 from containers.kernels.machine import CACHE_LINE, VECTOR_BYTES
-from containers.kernels.pointers import Matrix, Pointer, at, lanes
+from containers.kernels.pointers import Matrix, Pointer, at, element, lanes
 from containers.kernels.prefetch import LEAD, prefetch, stream
 from containers.kernels.staging import helper
 from containers.kernels.sums import clear
 
-AHEAD = 12  # rows; each is a cache miss, so several must be under way
+_BURST = 16  # rows; each is a cache miss, so several must be under way
+_MOST_ASKED = 128  # elements of a row; the hardware follows it from there
+
+
+@helper
+def _line(like: Pointer) -> int:
+    elements: int = lanes(like) * CACHE_LINE // VECTOR_BYTES
+    return elements
 
 
 @helper
 def prefetch_row(row: Pointer, width: int) -> None:
     """Harmless at any address."""
-    for column in range(0, min(width, 128), lanes(row) * CACHE_LINE // VECTOR_BYTES):
+    for column in range(0, min(width, _MOST_ASKED), _line(row)):
         prefetch(row + column)
+
+
+@helper
+def expect_rows(table: Matrix, width: int, ids: Pointer, index: int, start: int, stop: int) -> None:
+    """Ask for the rows that are coming, in a loop over `ids` from `start` to `stop` that is now at `index`.
+
+    They go in bursts, since the processor searches for several pages at once only if the requests are close together.
+    """
+    if (index - start) % _BURST == 0:
+        for column in range(0, min(width, _MOST_ASKED), _line(table.data)):
+            for coming in range(index if index == start else index + _BURST, min(index + 2 * _BURST, stop)):
+                prefetch(element(table, ids[coming], column))
 
 
 @kernel
 def look_up(work: Work, table: Pointer, first: int, held: int, rows: int, width: int, ids: Pointer, y: Matrix) -> None:
     """`table` holds some of the `rows`, and the others give zeros. An item is an id. One that is out of range fails."""
     for item in range(work.start, work.stop):
-        prefetch_row(table + (ids[min(item + AHEAD, work.stop - 1)] - first) * width, width)
+        expect_rows(Matrix(table + -first * width, width), width, ids, item, work.start, work.stop)
         if not 0 <= ids[item] < rows:
             work.failed[0] = 1
             return
