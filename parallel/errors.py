@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import cloudpickle
+from parallel.shipping import QuickPickler
 
 
 class WorkerError(RuntimeError):
@@ -34,7 +34,7 @@ class Failure:
         self._pickled = b""
         for form in _forms(error):
             with contextlib.suppress(Exception):
-                self._pickled = cloudpickle.dumps(form)
+                self._pickled = QuickPickler().dumps(form)
                 if str(pickle.loads(self._pickled)) == str(error):
                     break
 

@@ -6,6 +6,7 @@ import torch
 
 import containers as nn
 from parallel import fingerprint
+from parallel.errors import Failure
 
 SCRIPT = """
 import abc
@@ -48,6 +49,10 @@ class Triple(torch.nn.Module):
     def forward(self, x: Rows) -> Rows:
         return self.scaled(x)
 
+class Refusal(LookupError):
+    def __init__(self, reason: Context):
+        super().__init__(reason)
+
 def halved(x: Rows, y: Rows) -> tuple[Rows, Rows]:
     return x / 2, y
 """
@@ -63,6 +68,10 @@ def script():
 def test_layers_reach_the_workers(script, remote):
     model = nn.Concat(script["Scale"](2), nn.Torch(script["Triple"]()))
     assert model(ONES, engine=remote).tolist() == [[2, 3]] * 2
+
+
+def test_an_exception_arrives_as_its_own_type(script):
+    assert type(Failure(script["Refusal"]("not today")).exception()) is script["Refusal"]
 
 
 def test_a_layer_that_has_not_changed_keeps_its_fingerprint(script):
