@@ -13,6 +13,7 @@ VECTOR_BYTES = 64 if _HAS_AVX512 else 32 if "+avx" in _available else 16
 VECTOR_REGISTERS = 16 if IS_X86 and not _HAS_AVX512 else 32
 CACHE_LINE = 64
 
-# One core's rates, for the cost model. Only their order of magnitude matters.
-FLOPS_PER_NANOSECOND = 3.0 * VECTOR_BYTES
+# One core's rates, for the cost model, whose times the planner scales by a measured pace. So only their proportions
+# matter, and a core with narrower vectors is slower at everything else too, if by less.
+FLOPS_PER_NANOSECOND = (3.0 if _HAS_AVX512 else 4.7) * VECTOR_BYTES
 BYTES_PER_NANOSECOND = 30.0

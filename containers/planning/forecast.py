@@ -137,7 +137,7 @@ class Forecaster:
     def start(self, feeds: Mapping[int, tuple[int, float]], is_remote: bool) -> Forecast:
         """Given the number of arrays and their bytes for each worker that takes part."""
         most, far = max(arrays for arrays, _ in feeds.values()), [own for own in feeds if self.machines[own].host]
-        forecast = Forecast(feeding=_STEP + most * _PER_INPUT)
+        forecast = Forecast(feeding=(_STEP + most * _PER_INPUT) * self.machines[self.lead].pace)
         if not is_remote:
             return forecast
         requests = _ROUND_TRIP + most * _PER_ARRAY

@@ -22,7 +22,7 @@ from containers.kernels.compiler import Binding
 from containers.kernels.pointers import Pointer
 from containers.runtime.layout import Layouts
 
-_SHARE = 10_000  # nanoseconds of work that justify a thread of their own
+_SHARE = 6_000  # nanoseconds of work that justify a thread of their own
 _HEAVY = 100_000  # a node that gives each thread this much needs no company in its phase
 
 Moment = tuple[int, int]  # an act, and a phase within it
