@@ -12,7 +12,7 @@ from containers.kernels.blocks import load_integers, load_row, store_integers, w
 from containers.kernels.compiler import Work, kernel
 from containers.kernels.finish import VECTOR, Finish, store_finished
 from containers.kernels.pointers import Matrix, Pointer, lanes
-from containers.kernels.prefetch import LEAD, prefetch, prefetch_block
+from containers.kernels.prefetch import LEAD, prefetch, prefetch_row_of
 from containers.kernels.staging import Static, helper
 from containers.kernels.windows import Images
 
@@ -69,7 +69,7 @@ def maximum(
     while i < down.stop[row]:
         line, j = x.data + ((image * down.inputs + i) * across.inputs * x.pitch + channel), left
         while j < across.stop[column]:
-            prefetch_block(shape, line + (j + LEAD + across.inputs) * x.pitch, 0)
+            prefetch_row_of(shape, line + (j + LEAD + across.inputs) * x.pitch)
             value = load_row(shape, line + j * x.pitch, count)
             wins = (value > best) | (value != value)
             best, winner = where(wins, value, best), where(wins, (i - top) * across.reach + j - left, winner)
@@ -90,7 +90,7 @@ def average(
     for i in range(down.start[row], down.stop[row]):
         line, partial = x.data + ((image * down.inputs + i) * across.inputs * x.pitch + channel), zeros(shape, y.data)
         for j in range(across.start[column], across.stop[column]):
-            prefetch_block(shape, line + (j + LEAD + across.inputs) * x.pitch, 0)
+            prefetch_row_of(shape, line + (j + LEAD + across.inputs) * x.pitch)
             partial += load_row(shape, line + j * x.pitch, count) * _weight(across, column, j)
         total += partial * _weight(down, row, i)
     store_finished(shape, total, y, finish, pixel, channel, count)
@@ -106,7 +106,7 @@ def gradient(
     for row in range(down.first_reader[i], down.stop_reader[i]):
         for column in range(across.first_reader[j], across.stop_reader[j]):
             reader = (image * down.outputs + row) * across.outputs + column
-            prefetch_block(shape, dy.data + ((reader + LEAD) * dy.pitch + channel), 0)
+            prefetch_row_of(shape, dy.data + ((reader + LEAD) * dy.pitch + channel))
             slope = load_row(shape, dy.data + (reader * dy.pitch + channel), count)
             if winners.data:
                 prefetch(winners.data + ((reader + LEAD) * winners.pitch + channel))
