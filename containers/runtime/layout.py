@@ -10,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from containers.graph.graph import Graph, Node, Origin
-from containers.graph.values import Shape, Value
+from containers.graph.values import Shape, Spec, Value, resized
 from containers.graph.views import Layout, View
+from containers.kernels.machine import CACHE_LINE
 from containers.ops.aliasing import Join, Split, Window
 from containers.ops.constant import Constant
 from containers.ops.control import Pause
@@ -19,6 +20,7 @@ from containers.ops.copy import Copy
 from containers.passes.protect import read_after_pause
 
 _FOLLOWING = (Layout.ALIKE, Layout.PACKED)
+_CRITICAL_PITCH = 2048  # bytes
 
 
 def _asked(layouts: tuple[Layout, ...], position: int) -> Layout:
@@ -85,8 +87,7 @@ class Layouts:
         for position, value in enumerate(node.outputs):
             layout = _asked(op.writes, position)
             if isinstance(op, Copy):  # it can change the order on the way, and so save its readers another copy
-                asked = {reader.op.layout_for(reader, reader.inputs.index(value)) for reader in self._readers[value]}
-                prefers = Layout.CHANNELS in asked or self._channels_last[node.operands[0]]
+                prefers = Layout.CHANNELS in self._asked_of(value) or self._channels_last[node.operands[0]]
             elif layout in _FOLLOWING:
                 prefers = any(self._channels_last[x] for x in node.operands if x.rank == value.rank)
             elif layout is Layout.ANY:  # what has four axes and arrives from elsewhere is nearly always an image
@@ -168,8 +169,23 @@ class Layouts:
                 self._private.add(value)
                 if spares and value is outputs[0]:
                     self.views[value], self.overwrites[node] = self.views[spares[0]], spares[0]
+                elif op.writes[0] is Layout.CHANNELS and value is outputs[0] and self._is_worth_padding(value):
+                    width = value.shape[1] + CACHE_LINE // value.dtype.itemsize
+                    padded = View.fresh(Spec(resized(value.shape, 1, width), value.dtype), True)
+                    self.views[value] = padded.narrow(1, 0, value.shape[1])
                 else:
                     self.views[value] = self._fresh(value)
+
+    def _is_worth_padding(self, value: Value) -> bool:
+        """Whether its rows would fight over a few cache sets, and its readers can all do with gaps between them."""
+        if value.rank < 2 or value.shape[1] * value.dtype.itemsize % _CRITICAL_PITCH:
+            return False
+        return self._asked_of(value) <= {Layout.ANY, Layout.CHANNELS, Layout.ALIKE} and not any(
+            isinstance(reader.op, Window) for reader in self._readers[value]
+        )
+
+    def _asked_of(self, value: Value) -> set[Layout]:
+        return {reader.op.layout_for(reader, reader.inputs.index(value)) for reader in self._readers[value]}
 
     def _is_spare(self, value: Value, node: Node) -> bool:
         """Whether nothing needs the memory of `value` once `node` has read it."""
