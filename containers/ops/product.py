@@ -1,7 +1,7 @@
 """Matrix products."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from containers.kernels.grid import blocks_of, ceil_div, cut, round_up
 from containers.kernels.machine import VECTOR_BYTES
 from containers.kernels.matmul import STRIP_ROOM, Batch, product
 from containers.kernels.pointers import Matrix, Strided
+from containers.kernels.skipping import NARROW, SPAN, WIDE, scratch_bytes, skipping_product
 from containers.kernels.tiles import PANEL_VECTORS, SLAB, STRIP
 from containers.kernels.windows import Images, Sweep
 from containers.ops.convolution_plans import Problem
@@ -26,6 +27,8 @@ from containers.ops.sums import ChannelSum
 PANEL_BYTES = PANEL_VECTORS * VECTOR_BYTES
 _PACKED_BYTES = 256 << 10  # of the right operand at a time, to stay in the second cache
 _ROWS_PER_PACKING = 96  # fewer rows than this spend too much of their time packing
+_SKIPPING_TIME = 0.7  # as a share of the register tile's, when half are zeros
+_SKIPPING_ROWS, _SKIPPING_BYTES = 256, 2048  # a block, whose sums stay in the second cache
 
 
 def _strided(view: View, transposed: bool) -> Strided:
@@ -93,6 +96,8 @@ class _Product(Op):
 class Product(_Product, Finishing):
     """Of two matrices."""
 
+    skips_zeros: bool = field(default=False, kw_only=True)  # for an `a` that has many
+
     reads = (Layout.ANY, Layout.ANY, Layout.CHANNELS)
     writes = (Layout.CHANNELS,)
 
@@ -103,15 +108,39 @@ class Product(_Product, Finishing):
         d_bias = node.inputs[BIAS] and graph.add(ChannelSum(), dy)
         return [*self.factor_gradients(graph, node, dy, *UNFINISHED), d_bias]
 
+    @staticmethod
+    def could_skip(node: Node) -> bool:
+        """Whether it is deep enough for that, and fills the panels well enough."""
+        a, y = node.operands[0], node.outputs[0]
+        row_bytes = y.shape[1] * y.dtype.itemsize
+        padded = max(NARROW * VECTOR_BYTES, round_up(row_bytes, (WIDE - NARROW) * VECTOR_BYTES))
+        return padded <= 1.2 * row_bytes and y.shape[0] >= 16 and a.size >= y.shape[0] * SPAN // 2
+
+    def flops(self, node: Node) -> int:
+        return round(super().flops(node) * (_SKIPPING_TIME if self.skips_zeros else 1))
+
     def emit(self, code: Emitter, a: View, b: View, bias: View, addend: View, gate: View, y: View) -> None:
         finish = self.finish(y.dtype, bias, addend, gate)
-        if code.is_fixed(b) and not code.is_fixed(a) and not self.transpose_a and a.fits(Layout.CHANNELS, True):
+        if self.skips_zeros:
+            self._emit_skipping(code, a, b, y, finish)
+        elif code.is_fixed(b) and not code.is_fixed(a) and not self.transpose_a and a.fits(Layout.CHANNELS, True):
             # As a convolution of one pixel, it packs `b` in a call of its own, which is then made only once.
             point, source = Sweep(1, 1, 0, 1, 1), Images(a.matrix, 1, 1, normalizer(None, False, a.dtype))
             filters = Filters(_strided(b, self.transpose_b), 0, 0, 1, 1)
             Problem(code, source, a, y, point, point, 1).convolve(filters, finish)
         else:
             self.emit_product(code, a, b, y, finish)
+
+    def _emit_skipping(self, code: Emitter, a: View, b: View, y: View, finish: Finish) -> None:
+        (height, width), depth, itemsize = y.shape, a.shape[-1 - self.transpose_a], y.dtype.itemsize
+        tall, wide = ceil_div(height, _SKIPPING_ROWS), ceil_div(width * itemsize, _SKIPPING_BYTES)
+        while tall * wide % code.shares and tall * wide < 4 * code.shares:  # square blocks copy the least
+            tall, wide = (tall + 1, wide) if height * wide >= width * tall else (tall, wide + 1)
+        columns = cut(width, wide, (WIDE - NARROW) * VECTOR_BYTES // itemsize)
+        rows, columns = cut(height, tall, 8), blocks_of(width, max(columns.block, NARROW * VECTOR_BYTES // itemsize))
+        factors, c = (_strided(a, self.transpose_a), _strided(b, self.transpose_b)), Matrix(y.pointer, y.strides[0])
+        binding = skipping_product(*factors, c, rows, columns, depth, finish)
+        code.call(binding, rows.blocks * columns.blocks, scratch=scratch_bytes(rows.block, columns.block, itemsize))
 
 
 class BatchedProduct(_Product):

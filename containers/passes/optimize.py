@@ -12,6 +12,7 @@ from containers.passes.peaks import follow_peaks
 from containers.passes.reorder import fold_norms, gate_beside_producers, rectify_after_pooling, share_moments
 from containers.passes.siblings import merge_siblings
 from containers.passes.simplify import fold_constants, prune, simplify
+from containers.passes.zeros import skip_zeros
 
 
 def optimize_forward(graph: Graph) -> Graph:
@@ -27,4 +28,5 @@ def optimize_forward(graph: Graph) -> Graph:
 def optimize_site(graph: Graph) -> Graph:
     """The last passes, on all that one process runs."""
     graph = prune(update_from_rows(follow_peaks(simplify(graph))))
-    return prune(normalize_on_reading(fuse_arithmetic(fuse_finishes(prune(gate_beside_producers(graph))))))
+    graph = fuse_arithmetic(fuse_finishes(prune(gate_beside_producers(graph))))
+    return skip_zeros(prune(normalize_on_reading(graph)))

@@ -19,6 +19,7 @@ DIRECT, WINOGRAD = [False] * 3, [True] * 3  # for the output and the two gradien
 # gradient, depthwise filters and the gradients under a global max have kernels of their own, and make no such choice.
 PATHS = {
     "linear": (lambda nn: nn.Linear(4096, 96), (256, 4096), [], 2e-6),
+    "linear after a ReLU": (lambda nn: nn.Sequential(nn.ReLU(), nn.Linear(4096, 96)), (256, 4096), [], 2e-6),
     "direct 1x1": (lambda nn: nn.Conv2d(64, 96, 1), IMAGES, DIRECT, 4e-6),
     "direct dilated 3x3": (lambda nn: nn.Conv2d(64, 96, 3, padding=2, dilation=2), IMAGES, DIRECT, 4e-6),
     "strided 3x3": (lambda nn: nn.Conv2d(64, 96, 3, 2, 1), IMAGES, [False] * 2, 3e-6),
