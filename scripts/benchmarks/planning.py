@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,15 @@ def _forecast(case: Case, engine: Engine, batch: Any, settings: dict[str, Any]) 
         return trainer.explain(batch=batch).step_time
 
 
+def _plan_of(trainer: containers.Trainer) -> object:
+    """What runs where."""
+    report = trainer.explain()
+    if len(used := [index for index, worker in enumerate(report.workers) if worker.memory_bytes]) == 1:
+        return used
+    ways = {name: next(iter(own)) for name, own in report.fan_outs.items()}
+    return report.trunk, ways, report.cut_weights, [(worker.modules, worker.rows) for worker in report.workers]
+
+
 def _turn(trainer: containers.Trainer, batches: Sequence[Any], seconds: float) -> float:
     trainer.step(*batches[0])
     moments = [time.perf_counter()]
@@ -70,7 +79,7 @@ def _forget_calibration() -> None:
 
 def _race(case: Case, engine: Engine, pace: Pace) -> Row:
     """A shared machine's speed drifts within seconds, so the processor is calibrated again for each round, and every
-    ratio is taken within a round."""
+    ratio is taken within a round. A strategy with the very plan of "auto" is no rival, but more turns of that plan."""
     random = np.random.default_rng(0)
     batches = [(case.batch(random), case.labels(random)) for _ in range(8)]
     with ExitStack() as stack:
@@ -79,10 +88,12 @@ def _race(case: Case, engine: Engine, pace: Pace) -> Row:
         _forget_calibration()
         for trainer in trainers.values():
             _turn(trainer, batches, pace.seconds)
+        plans = {name: _plan_of(trainer) for name, trainer in trainers.items()}
+        alike = [name for name, plan in plans.items() if plan == plans["auto"]]
         for index in range(pace.rounds):
             if index == _FULL_ROUNDS:
                 limit = _OUTCLASSED * median(turns["auto"])
-                trainers = {name: own for name, own in trainers.items() if median(turns[name]) < limit}
+                trainers = {name: own for name, own in trainers.items() if name in alike or median(turns[name]) < limit}
             _forget_calibration()
             foreseen = trainers if index < _FULL_ROUNDS else ["auto"]
             predicted = {name: _forecast(case, engine, batches[0], STRATEGIES[name]) for name in foreseen}
@@ -91,9 +102,13 @@ def _race(case: Case, engine: Engine, pace: Pace) -> Row:
             for name, seconds in predicted.items():
                 ratios[name].append(seconds / turns[name][-1])
     errors = {name: median(own) for name, own in ratios.items()}
-    fixed = (own for name, own in turns.items() if name != "auto")
+    chosen = [fmean(own) for own in zip(*(turns[name] for name in alike), strict=True)]
+    leads = [
+        median(map(operator.truediv, chosen, own, strict=False)) for name, own in turns.items() if name not in alike
+    ]
     return {name: 1000 * median(own) for name, own in turns.items()} | {
-        "auto over the best": max(median(map(operator.truediv, turns["auto"], own, strict=False)) for own in fixed),
+        "auto's plan": ", ".join(alike[1:]) or "its own",
+        "auto over the best other": max(leads),
         "predicted over measured": errors["auto"],
         "the same, worst strategy": max(errors.values(), key=lambda error: abs(error - 1)),
     }
