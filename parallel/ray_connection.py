@@ -12,7 +12,7 @@ import site
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+# Nobody reads a private cluster's metrics, and a worker that is started in advance has the wrong HOME.
+LEAN = {"RAY_enable_metrics_collection": "0", "RAY_event_stats": "0", "RAY_prestart_worker_first_driver": "0"}
 _ADDRESSES = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS")
 
 
@@ -67,6 +69,7 @@ class _Connection:
             return
         address = address or os.environ.get("RAY_ADDRESS") or "local"
         with contextlib.ExitStack() as undo:
+            _restore_later(os.environ, ["PYTHONBREAKPOINT"], undo)  # Ray points it at its own debugger
             if address == "local":
                 undo.enter_context(_private_cluster())
                 self._is_private = True
@@ -103,7 +106,7 @@ def supervised_head(access: Mapping[str, str], takes_jobs: bool = False) -> Iter
     """Yields its address, which is its dashboard's if it takes jobs, and the folder of its files."""
     folder = Path(tempfile.mkdtemp(prefix="bw"))  # short, because Ray's socket paths must be
     environment = {name: value for name, value in os.environ.items() if name not in _ADDRESSES}
-    environment |= {**quiet_home(folder), **access, "PYTHONUSERBASE": site.getuserbase()}
+    environment |= {**quiet_home(folder), **LEAN, **access, "PYTHONUSERBASE": site.getuserbase()}
     reading, writing = os.pipe()
     with open(reading) as report, tempfile.TemporaryFile("w+") as log:
         with open(writing, "w"):
@@ -147,9 +150,13 @@ def quiet_driver(access: Mapping[str, str]) -> Iterator[None]:
 
 
 def _override(settings: MutableMapping[str, Any], values: Mapping[str, Any], undo: contextlib.ExitStack) -> None:
-    for name in values:
+    _restore_later(settings, values, undo)
+    settings.update(values)
+
+
+def _restore_later(settings: MutableMapping[str, Any], names: Iterable[str], undo: contextlib.ExitStack) -> None:
+    for name in names:
         if name in settings:
             undo.callback(settings.__setitem__, name, settings[name])
         else:
             undo.callback(settings.pop, name, None)
-    settings.update(values)

@@ -30,7 +30,7 @@ def main(parent: int, folder: str, cores: int, report: int, takes_jobs: bool) ->
     threading.Thread(target=end_everything).start()
     when_orphaned(parent, ending.set)
     try:
-        address = _start_for_jobs(folder, cores) if takes_jobs else _start_for_drivers(folder, cores)
+        address = _start(folder, cores, takes_jobs)
         signal.signal(signal.SIGTERM, lambda *_: ending.set())
         os.write(report, f"{address}\n".encode())
         while True:  # a signal that lands on one of Ray's threads waits for this one to wake
@@ -42,24 +42,19 @@ def main(parent: int, folder: str, cores: int, report: int, takes_jobs: bool) ->
         threading.Event().wait()
 
 
-def _start_for_drivers(folder: str, cores: int) -> str:
-    import ray
-
-    context = ray.init("local", num_cpus=cores, include_dashboard=False, log_to_driver=False, _temp_dir=folder)
-    return str(context.address_info["gcs_address"])
-
-
-def _start_for_jobs(folder: str, cores: int) -> str:
-    """`ray.init` gives the job agent a fixed port, which another Ray on this machine may hold."""
+def _start(folder: str, cores: int, takes_jobs: bool) -> str:
+    """`ray.init` would start an autoscaler, and give the job agent a fixed port, which another Ray here may hold."""
     from ray._private.node import Node
     from ray._private.parameter import RayParams
     from ray._private.utils import write_ray_address
 
+    if not takes_jobs:  # with no dashboard to serve, that process would only be there to report usage
+        Node.start_api_server = lambda *_, **__: None
     ports = {"dashboard_port": 0, "dashboard_agent_listen_port": 0}
-    settings = RayParams(num_cpus=cores, include_dashboard=True, no_monitor=True, temp_dir=folder, **ports)
+    settings = RayParams(num_cpus=cores, include_dashboard=takes_jobs, no_monitor=True, temp_dir=folder, **ports)
     node = Node(settings, head=True, shutdown_at_exit=False, spawn_reaper=False)
     write_ray_address(node.gcs_address, folder)  # or a job may join any Ray that it finds among the processes
-    return str(node.webui_url)
+    return str(node.webui_url if takes_jobs else node.gcs_address)
 
 
 def _is_running(process: psutil.Process) -> bool:

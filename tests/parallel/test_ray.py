@@ -148,6 +148,7 @@ def test_the_private_ray_contacts_and_listens_on_loopback_only(tmp_path):
     source = """
         import ray  # first, as a user may
         import os, time, numpy as np, containers as nn, parallel
+        os.environ.pop("PYTHONBREAKPOINT", None)  # which the Ray of other tests may have set
         before = dict(os.environ)
         for _ in range(2):
             with parallel.Ray(workers=2) as engine:
@@ -173,7 +174,7 @@ def test_the_private_ray_contacts_and_listens_on_loopback_only(tmp_path):
         "-o",
         trace,
     ]
-    run_script(tmp_path, source, prefix=strace, HOME=str(home), BRANCHWISE_CACHE=str(tmp_path / "cache"))
+    run_script(tmp_path, source, prefix=strace, HOME=str(home))
 
     calls = re.findall(r'(\w+)\(\d+, .*?sin6?_port=htons\((\d+)\).*?"([\d.:a-f]+)"', trace.read_text())
     assert {"bind", "connect"} <= {call for call, _, _ in calls}
