@@ -10,6 +10,5 @@ use_venv() {
         cp "$root/pyproject.toml" "$stamp"
     fi
     export PATH="$root/.venv/bin:$PATH"
-    # As installing a wheel would. Under PYTHONDONTWRITEBYTECODE, every worker would compile the source again.
-    python -m compileall -q "$root"/{cluster,containers,parallel}
+    unset PYTHONDONTWRITEBYTECODE  # or every worker would compile the source again
 }

@@ -1,11 +1,18 @@
 """Engines that the tests share, because starting workers is slow."""
 
+import os
 import signal
 
+import platformdirs
 import pytest
 
 import containers
 from parallel import Processes, Ray, Serial, Threads
+from parallel.ray_connection import LEAN
+
+# For all that tests start: these kernels, even under another HOME, and Ray workers that get their turn at the cores.
+os.environ.setdefault("BRANCHWISE_CACHE", platformdirs.user_cache_dir("branchwise"))
+os.environ.update(LEAN, RAY_worker_niceness="0")
 
 
 def pytest_configure():

@@ -33,7 +33,6 @@ def _head(tmp_path_factory):
     make_wheel(wheels, "greeting", "1.0", "TEXT = 'hello'")
     settings = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
     settings |= {"PATH": os.pathsep.join([str(python / "bin"), *os.get_exec_path()]), "PYTHONPATH": ""}
-    settings["XDG_CACHE_HOME"] = os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # for warm kernels
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "executable", str(python / "bin" / "python"))
         with supervised_head(settings, takes_jobs=True) as (address, _):

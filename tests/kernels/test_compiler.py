@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from containers.kernels.machine import VECTOR_BYTES
 from tests.scripting import ROOT, command, run_script
 
 RECTIFY = """
@@ -54,6 +55,8 @@ def test_a_new_batch_size_compiles_nothing(tmp_path):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86 processors")
 @pytest.mark.parametrize(("cpu", "features", "width"), [("haswell", "+avx,+avx2,+fma", 32), ("x86-64", "+sse2", 16)])
 def test_narrower_vectors_agree_with_the_oracle(tmp_path, cpu, features, width):
+    if width >= VECTOR_BYTES:
+        pytest.skip("this processor's own vectors are no wider, and all other tests use them")
     source = f"""
         from containers.kernels.machine import VECTOR_BYTES
         from tests.oracle import assert_matches_oracle
