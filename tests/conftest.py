@@ -1,5 +1,6 @@
 """Engines that the tests share, because starting workers is slow."""
 
+import gc
 import os
 import signal
 
@@ -13,6 +14,7 @@ from parallel.ray_connection import LEAN
 # For all that tests start: these kernels, even under another HOME, and Ray workers that get their turn at the cores.
 os.environ.setdefault("BRANCHWISE_CACHE", platformdirs.user_cache_dir("branchwise"))
 os.environ.update(LEAN, RAY_worker_niceness="0")
+os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_THREAD_TIMEOUT="4")  # idle threads would spin on busy cores
 
 
 def pytest_configure():
@@ -21,6 +23,10 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks through all of PyTorch
 
 
 @pytest.fixture(autouse=True)
