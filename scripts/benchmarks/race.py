@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from random import Random
 from statistics import median
 
 import numpy as np
@@ -50,11 +51,10 @@ def race(
             steps[runner] = max(3, math.ceil(pace.seconds / _turn(runner, 3)))
             _turn(runner, steps[runner])
 
-        runners, turns = list(steps), {name: [] for name in contenders}
+        random, turns = Random(0), {name: [] for name in contenders}
         for _ in range(pace.rounds):
-            for runner in runners:
+            for runner in random.sample(list(steps), len(steps)):  # so that none always follows the same other
                 turns[runner.name].append(_turn(runner, steps[runner]))
-            runners = runners[1:] + runners[:1]
     return {name: 1000 * median(seconds) for name, seconds in turns.items()}
 
 
