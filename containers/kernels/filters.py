@@ -40,7 +40,8 @@ def group_panels(packed: Pointer, groups: Groups, taps: int, group: int, tap: in
     """The packed filters of a group, from that tap and that panel's column on."""
     panels, width = panels_at(packed, taps * groups.inputs, groups.outputs), panel_width(packed)
     panel = group * ((groups.outputs + width - 1) // width) + column // width
-    return Panels(packed + (panel * panels.step + tap * groups.inputs * panels.pitch), panels.pitch, panels.step)
+    start = packed + (panel * panels.step + tap * groups.inputs * panels.pitch)
+    return Panels(start, panels.pitch, panels.step, groups.number * panels.extent)
 
 
 @kernel
@@ -54,7 +55,7 @@ def pack_filters(work: Work, filters: Filters, groups: Groups, chunks: Grid, pac
                 panel = group_panels(packed, groups, filters.taps, group, tap, column)
                 start = filters.first.data + (group * filters.bundle * filters.group_step + tap * filters.tap_step)
                 source = corner(Strided(start, filters.first.row_step, filters.first.column_step), first, column)
-                rows = Panels(panel.data + first * panel.pitch, panel.pitch, panel.step)
+                rows = Panels(panel.data + first * panel.pitch, panel.pitch, panel.step, panel.extent)
                 if filters.bundle == 1:
                     pack(source, rows, count, min(width, groups.outputs - column))
                 else:

@@ -12,6 +12,7 @@ _HAS_AVX512 = "+avx512f" in _available
 VECTOR_BYTES = 64 if _HAS_AVX512 else 32 if "+avx" in _available else 16
 VECTOR_REGISTERS = 16 if IS_X86 and not _HAS_AVX512 else 32
 CACHE_LINE = 64
+NEAR_BYTES = (512 if _HAS_AVX512 else 128) << 10  # an operand of this size stays in the second cache
 
 # One core's rates, for the cost model, whose times the planner scales by a measured pace. So only their proportions
 # matter, and a core with narrower vectors is slower at everything else too, if by less.

@@ -33,13 +33,13 @@ _PACKING_LEAD = 4  # rows
 @helper
 def panels_at(data: Pointer, depth: int, columns: int) -> Panels:
     pitch = min(panel_width(data), padded(columns, data))
-    return Panels(data, pitch, depth * pitch)
+    return Panels(data, pitch, depth * pitch, depth * columns)
 
 
 @helper
 def as_panels(matrix: Matrix) -> Panels:
     """Use a matrix with padded rows as it lies."""
-    return Panels(matrix.data, matrix.pitch, panel_width(matrix.data))
+    return Panels(matrix.data, matrix.pitch, panel_width(matrix.data), 0)
 
 
 @routine

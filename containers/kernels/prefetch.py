@@ -12,11 +12,12 @@ from containers.kernels.pointers import WORD, Matrix, element, lanes_of
 from containers.kernels.staging import Builder, Instruction, Operand, helper, primitive
 
 LEAD = 24  # rows
+_FIRST_CACHE, _SECOND_CACHE = 3, 2  # as LLVM numbers them
 
 
-def _request(builder: Builder, address: Instruction) -> None:
+def _request(builder: Builder, address: Instruction, cache: int = _FIRST_CACHE) -> None:
     byte_address = builder.bitcast(address, ir.IntType(8).as_pointer())
-    llvm_call(builder, "llvm.prefetch.p0", ir.VoidType(), byte_address, INT(0), INT(3), INT(1))
+    llvm_call(builder, "llvm.prefetch.p0", ir.VoidType(), byte_address, INT(0), INT(cache), INT(1))
 
 
 @primitive()
@@ -25,18 +26,28 @@ def prefetch(builder: Builder, pointer: Operand) -> None:
     _request(builder, pointer.value)
 
 
+def _request_row(builder: Builder, shape: Operand, pointer: Operand, cache: int) -> None:
+    for vector in range(0, shape.type.value[1], CACHE_LINE // VECTOR_BYTES):
+        _request(builder, builder.gep(pointer.value, [WORD(vector * lanes_of(pointer.type.dtype))]), cache)
+
+
 @primitive()
 def prefetch_row_of(builder: Builder, shape: Operand, pointer: Operand) -> None:
     """What `load_row` would read."""
-    for vector in range(0, shape.type.value[1], CACHE_LINE // VECTOR_BYTES):
-        _request(builder, builder.gep(pointer.value, [WORD(vector * lanes_of(pointer.type.dtype))]))
+    _request_row(builder, shape, pointer, _FIRST_CACHE)
+
+
+@primitive()
+def prefetch_row_for_later(builder: Builder, shape: Operand, pointer: Operand) -> None:
+    """The same, but only as far as the second cache."""
+    _request_row(builder, shape, pointer, _SECOND_CACHE)
 
 
 @primitive()
 def prefetch_block(builder: Builder, shape: Operand, pointer: Operand, pitch: Operand) -> None:
     for row in range(shape.type.value[0]):
         start = builder.gep(pointer.value, [builder.mul(pitch.value, WORD(row))])
-        prefetch_row_of(builder, shape, Operand(start, pointer.type))
+        _request_row(builder, shape, Operand(start, pointer.type), _FIRST_CACHE)
 
 
 @primitive()

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from containers.kernels.blocks import Block, load_column, load_row, zeros
 from containers.kernels.compiler import routine
 from containers.kernels.finish import Finish, expect_result, finish_at, instalment, store_result
-from containers.kernels.machine import VECTOR_REGISTERS
+from containers.kernels.machine import NEAR_BYTES, VECTOR_BYTES, VECTOR_REGISTERS
 from containers.kernels.pointers import Matrix, Pointer, Strided, at, corner, element, in_numbers, lanes
-from containers.kernels.prefetch import prefetch_column, prefetch_row_of
+from containers.kernels.prefetch import prefetch_column, prefetch_row_for_later
 from containers.kernels.staging import Static, helper
 
 PANEL_VECTORS = VECTOR_REGISTERS // 8
@@ -29,6 +29,7 @@ class Panels(NamedTuple):
     data: Pointer
     pitch: int
     step: int
+    extent: int  # the elements of all that are read in turn with these, which says whether they stay in cache
 
 
 class Tiles(NamedTuple):
@@ -44,7 +45,7 @@ class Ahead(NamedTuple):
     """What a tile asks the memory for while it computes."""
 
     turn: int  # steps between requests for a later tile's rows
-    panel: Pointer  # rows of the next panel, one every four steps
+    panel: Matrix  # rows of the next panel, one every four steps; with no pitch, it asks for nothing new
 
 
 def _tiles(vectors: int) -> Tiles:
@@ -70,15 +71,16 @@ def _term(shape: Static, a: Strided, b: Matrix, step: int) -> Block:
 @helper
 def _sum(shape: Static, a: Strided, b: Matrix, depth: int, ahead: Ahead) -> Block:
     """Four steps at a time: with one, counting and addressing are a third of the instructions."""
-    total, done, coming = zeros(shape, b.data), 0, ahead.panel
+    total, done, coming = zeros(shape, b.data), 0, ahead.panel.data
     while done < depth & -4:
         prefetch_column(shape, corner(a, _TURN, 0).data, a.row_step)
         pause = min(done + ahead.turn, depth & -4)
         while done < pause:
-            prefetch_row_of(shape, coming)
+            prefetch_row_for_later(shape, coming)
             total = total + _term(shape, a, b, 0) + _term(shape, a, b, 1)
             total = total + _term(shape, a, b, 2) + _term(shape, a, b, 3)
-            a, b, coming, done = corner(a, 0, 4), Matrix(element(b, 4, 0), b.pitch), coming + b.pitch, done + 4
+            a, b = corner(a, 0, 4), Matrix(element(b, 4, 0), b.pitch)
+            coming, done = coming + ahead.panel.pitch, done + 4
     for step in range(depth & 3):
         total += _term(shape, a, b, step)
     return total
@@ -99,7 +101,7 @@ def _panel(
     row = 0
     while row + tiles.height <= rows:
         _tile(tiles.tall, a, b, c, row, columns, depth, ahead, finish)
-        row, ahead = row + tiles.height, Ahead(ahead.turn, ahead.panel + depth // 4 * b.pitch)
+        row, ahead = row + tiles.height, Ahead(ahead.turn, at(ahead.panel, depth // 4, 0))
     ahead = Ahead(SLAB, ahead.panel)  # no tall tile follows
     while row + _SHORT <= rows:
         _tile(tiles.short, a, b, c, row, columns, depth, ahead, finish)
@@ -112,6 +114,7 @@ def _panel(
 def multiply(a: Strided, b: Panels, c: Matrix, rows: int, columns: int, depth: int, finish: Finish) -> None:
     """c = finish(a @ b), for few enough rows that `a` stays in cache. `a` is `upright` or `transposed`."""
     width, is_upright = panel_width(c.data), in_numbers(a).column_step == 1
+    is_far = b.extent // lanes(c.data) * VECTOR_BYTES > NEAR_BYTES
     for done in range(0, max(depth, 1), SLAB):
         slab = min(SLAB, depth - done)
         left = corner(a, 0, done)
@@ -121,10 +124,9 @@ def multiply(a: Strided, b: Panels, c: Matrix, rows: int, columns: int, depth: i
             right = Matrix(b.data + (column // width * b.step + done * b.pitch), b.pitch)
             result, ending = at(c, 0, column), finish_at(part, 0, column)
             # The first panel brings the rows near. Asking again would only evict those in use.
-            ahead = Ahead(
-                _TURN if is_upright and column == 0 else SLAB,
-                right.data + (b.step if column + width < columns else slab * b.pitch),
-            )
+            turn = _TURN if is_upright and column == 0 else SLAB
+            following = Matrix(right.data + (b.step if column + width < columns else slab * b.pitch), b.pitch)
+            ahead = Ahead(turn, following if is_far else Matrix(right.data, 0))
             if count <= lanes(c.data):
                 _panel(_ONE, left, right, result, rows, count, slab, ahead, ending)
             elif count <= 2 * lanes(c.data):

@@ -13,7 +13,7 @@ from containers.ops.finishing import GATE, Finishing
 from containers.ops.normalize import Normalize
 from containers.ops.product import Product
 
-# With wider vectors a panel outgrows the first cache, and with narrower ones it has not been timed.
+# With AVX-512 it is slower than the tile, since fewer rows of a panel fit the first cache. Narrower is untimed.
 PAYS = VECTOR_BYTES == 32
 
 
