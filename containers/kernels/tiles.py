@@ -45,7 +45,7 @@ class Ahead(NamedTuple):
     """What a tile asks the memory for while it computes."""
 
     turn: int  # steps between requests for a later tile's rows
-    panel: Matrix  # rows of the next panel, one every four steps; with no pitch, it asks for nothing new
+    panel: Matrix  # the next panel, a row every four steps; the rows may overlap, or all be one
 
 
 def _tiles(vectors: int) -> Tiles:
@@ -115,6 +115,7 @@ def multiply(a: Strided, b: Panels, c: Matrix, rows: int, columns: int, depth: i
     """c = finish(a @ b), for few enough rows that `a` stays in cache. `a` is `upright` or `transposed`."""
     width, is_upright = panel_width(c.data), in_numbers(a).column_step == 1
     is_far = b.extent // lanes(c.data) * VECTOR_BYTES > NEAR_BYTES
+    pace = 4 * b.pitch // max(rows // _FOUR.height, 4)  # so that the requests for a panel are spread over all tiles
     for done in range(0, max(depth, 1), SLAB):
         slab = min(SLAB, depth - done)
         left = corner(a, 0, done)
@@ -125,7 +126,7 @@ def multiply(a: Strided, b: Panels, c: Matrix, rows: int, columns: int, depth: i
             result, ending = at(c, 0, column), finish_at(part, 0, column)
             # The first panel brings the rows near. Asking again would only evict those in use.
             turn = _TURN if is_upright and column == 0 else SLAB
-            following = Matrix(right.data + (b.step if column + width < columns else slab * b.pitch), b.pitch)
+            following = Matrix(right.data + (b.step if column + width < columns else slab * b.pitch), pace)
             ahead = Ahead(turn, following if is_far else Matrix(right.data, 0))
             if count <= lanes(c.data):
                 _panel(_ONE, left, right, result, rows, count, slab, ahead, ending)
