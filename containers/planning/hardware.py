@@ -16,6 +16,7 @@ from parallel import Arguments
 _DRIFT = 1.5  # stored figures stand until they are off by this factor, so that reruns get the same plan
 _REQUESTS = 31  # that a request's time is the median of
 _USUAL_REQUEST = 60_000
+_RAYS_OWN = 0.12  # of a core, on each host of a cluster
 
 
 class Link(NamedTuple):
@@ -33,7 +34,7 @@ class Machine:
     threads: int
     memory: float  # the most that its own process may take
     host: int
-    host_cores: int
+    host_cores: float
     host_memory: float
     link: Link
     request: float = _USUAL_REQUEST  # nanoseconds for the driver to wake a worker on its own host, and hear back
@@ -61,8 +62,9 @@ def measure(call: Call, workers: int, is_remote: bool) -> list[Machine]:
     paces = {host: statistics.fmean(own.pace for n, own in enumerate(facts) if hosts[n] == host) for host in links}
     fastest = min(paces.values())
     paces = {host: fastest * 1.1 ** round(math.log(pace / fastest, 1.1)) for host, pace in paces.items()}
+    taken = _RAYS_OWN * (len(links) > 1)
     return [
-        Machine(paces[host], own.threads, own.memory, host, own.cores, own.host_memory, links[host], request)
+        Machine(paces[host], own.threads, own.memory, host, own.cores - taken, own.host_memory, links[host], request)
         for own, host in zip(facts, hosts, strict=True)
     ]
 

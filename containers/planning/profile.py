@@ -23,7 +23,7 @@ PINNED = "."  # it begins the name of a fan-out that stands for the parts of the
 _IN_CACHE = 0.45  # of its cost, since an update runs while its gradient and weights are still there
 _WARM, _COLD = 0.86, 1.22  # what operations take of their cost in a tiny step, and in one that outgrows the cache
 _CACHE_BYTES = 32e6
-_CALL, _USER_CALL = 420, 40_000  # nanoseconds for a kernel to start, and at least for a user's Python
+_CALL, _USER_CALL = 600, 40_000  # nanoseconds for a kernel to start, and at least for a user's Python
 
 
 @dataclass
