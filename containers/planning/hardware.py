@@ -58,15 +58,26 @@ def measure(call: Call, workers: int, is_remote: bool) -> list[Machine]:
         links[host] = Link(*_steadied(name, call("ping", arguments)[0]))
     links[hosts[0]] = max(links.values(), key=lambda link: link.bandwidth, default=Cluster(1).link)
     request = _request(call, hosts.index(0), workers) if is_remote and 0 in hosts else _USUAL_REQUEST
-    # A host's workers may differ by the luck of the moment, and like hosts should get like shares.
-    paces = {host: statistics.fmean(own.pace for n, own in enumerate(facts) if hosts[n] == host) for host in links}
-    fastest = min(paces.values())
-    paces = {host: fastest * 1.1 ** round(math.log(pace / fastest, 1.1)) for host, pace in paces.items()}
+    paces = _paces(facts, hosts)
     taken = _RAYS_OWN * (len(links) > 1)
     return [
         Machine(paces[host], own.threads, own.memory, host, own.cores - taken, own.host_memory, links[host], request)
         for own, host in zip(facts, hosts, strict=True)
     ]
+
+
+def _paces(facts: Sequence[Facts], hosts: Sequence[int]) -> dict[int, float]:
+    """By host. Measurements differ by the luck of the moment, but like processors should get like shares."""
+    paces = {}
+    for host, own in zip(hosts, facts, strict=True):
+        alike = [
+            other.pace
+            for other, place in zip(facts, hosts, strict=True)
+            if place == host or (other.processor == own.processor and 1 / _DRIFT < other.pace / own.pace < _DRIFT)
+        ]
+        paces[host] = statistics.fmean(alike)
+    fastest = min(paces.values())
+    return {host: fastest * 1.1 ** round(math.log(pace / fastest, 1.1)) for host, pace in paces.items()}
 
 
 def _request(call: Call, worker: int, workers: int) -> float:

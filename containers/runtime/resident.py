@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from containers.graph.graph import Graph
 from containers.graph.pieces import Piece
 from containers.graph.values import Array
+from containers.kernels.machine import CPU
 from containers.ops.devices import download, has_device
 from containers.passes.offload import offload
 from containers.runtime.frame import Host, run
@@ -21,6 +22,7 @@ from parallel import Shipped, Site, host_memory, process_memory
 class Facts(NamedTuple):
     name: str  # of its host
     neighbours: list[int]  # the workers there, itself included, and the driver as -1
+    processor: str
     pace: float
     threads: int
     cores: int
@@ -77,7 +79,7 @@ class Resident:
     def describe(self, workers: int) -> Facts:
         neighbours = [peer for peer in range(-1, workers) if self._site.is_near(peer)]
         limits = self._site.cores, process_memory(), host_memory()
-        return Facts(socket.gethostname(), neighbours, pace(), self._site.pool.threads, *limits)
+        return Facts(socket.gethostname(), neighbours, CPU, pace(), self._site.pool.threads, *limits)
 
     def has_device(self, device: str) -> bool:
         return has_device(device)
