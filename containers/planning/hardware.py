@@ -66,6 +66,10 @@ def measure(call: Call, workers: int, is_remote: bool) -> list[Machine]:
     ]
 
 
+def _is_within_drift(first: float, second: float) -> bool:
+    return 1 / _DRIFT < first / second < _DRIFT
+
+
 def _paces(facts: Sequence[Facts], hosts: Sequence[int]) -> dict[int, float]:
     """By host. Measurements differ by the luck of the moment, but like processors should get like shares."""
     paces = {}
@@ -73,7 +77,7 @@ def _paces(facts: Sequence[Facts], hosts: Sequence[int]) -> dict[int, float]:
         alike = [
             other.pace
             for other, place in zip(facts, hosts, strict=True)
-            if place == host or (other.processor == own.processor and 1 / _DRIFT < other.pace / own.pace < _DRIFT)
+            if place == host or (other.processor == own.processor and _is_within_drift(other.pace, own.pace))
         ]
         paces[host] = statistics.fmean(alike)
     fastest = min(paces.values())
@@ -88,7 +92,7 @@ def _request(call: Call, worker: int, workers: int) -> float:
 
 def _steadied(name: str, measured: Sequence[float]) -> Sequence[float]:
     stored: list[float] | None = cache.recall(name)
-    if stored and all(1 / _DRIFT < old / new < _DRIFT for old, new in zip(stored, measured, strict=True)):
+    if stored and all(map(_is_within_drift, stored, measured, strict=True)):
         return stored
     cache.remember(name, measured)
     return measured
