@@ -2,7 +2,7 @@
 
 import functools
 import secrets
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from parallel.arrays import Array
@@ -12,7 +12,7 @@ from parallel.pulse import PATIENCE_SECONDS
 from parallel.ray_calls import fetch, finished, remote
 from parallel.ray_seats import Seat
 from parallel.ray_watch import Watch
-from parallel.ray_wire import encode, memory_of
+from parallel.ray_wire import SentAhead, encode
 from parallel.ray_worker import RayWorker, visible_gpus
 from parallel.worker import DRIVER
 
@@ -24,8 +24,7 @@ class RayCrew(Crew):
         door = Door(DRIVER, secret := secrets.token_bytes(32))
         super().__init__(len(seats), door.post)
         self.seats, self._actors = seats, list[Any]()
-        # For each worker, the arrays that it was sent ahead: held, so that no other can take their memory.
-        self._ahead: dict[int, tuple[dict[Hashable, Hashable], Sequence[Array]]] = {}
+        self._ahead: dict[int, SentAhead] = {}
         try:
             # Actors take nothing of the reservation, which they would hold for life, so tasks can run beside them.
             actor = functools.partial(remote(RayWorker).options, num_cpus=0, max_concurrency=_ACTOR_THREADS)
@@ -67,15 +66,15 @@ class RayCrew(Crew):
     def _request(self, worker: int, verb: str, call: int, content: object) -> None:
         if worker in self.post.outboxes:
             return super()._request(worker, verb, call, content)
-        known, _ = self._ahead.pop(worker, ({}, ()))
-        self._open_requests[worker] = self._actors[worker].request.remote(verb, call, *encode(content, known))
+        chunks = encode(content, self._ahead.get(worker))
+        self._open_requests[worker] = self._actors[worker].request.remote(verb, call, *chunks)
         return None
 
     def _send_ahead(self, call: int, coming: Sequence[Sequence[Array]]) -> None:
         for worker, arrays in enumerate(coming):
             if arrays and worker not in self.post.outboxes:
                 self._actors[worker].expect.remote(call, *encode(arrays))
-                self._ahead[worker] = {memory_of(array): (call, index) for index, array in enumerate(arrays)}, arrays
+                self._ahead[worker] = SentAhead(call, arrays)
 
     def _reply(self) -> tuple[int, Any]:
         if not self._open_requests.keys().isdisjoint(self.post.outboxes):

@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,17 +14,28 @@ from parallel.shipping import QuickPickler
 _INLINE_BYTES, _MOST_INLINE_BYTES = 96 << 10, 8 << 20
 
 
-def memory_of(array: Array) -> Hashable:
+def _memory_of(array: Array) -> Hashable:
     return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
+class SentAhead:
+    """Arrays that a receiver got with a call. Their owner may have written to them since, so copies are kept."""
+
+    def __init__(self, call: int, arrays: Sequence[Array]) -> None:
+        self._sent = {_memory_of(array): ((call, index), array.copy()) for index, array in enumerate(arrays)}
+
+    def entry_of(self, array: Array) -> tuple[int, int] | None:
+        entry, copy = self._sent.get(_memory_of(array), (None, array))
+        return entry if entry and np.array_equal(array, copy) else None
+
+
 class _Encoder(QuickPickler):
-    def __init__(self, known: Mapping[Hashable, Hashable]) -> None:
+    def __init__(self, ahead: SentAhead | None) -> None:
         super().__init__()
-        self._known = known
+        self._ahead = ahead
 
     def persistent_id(self, item: Any) -> Hashable:
-        return self._known.get(memory_of(item)) if self._known and isinstance(item, np.ndarray) else None
+        return self._ahead.entry_of(item) if self._ahead and isinstance(item, np.ndarray) else None
 
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, np.ndarray) and not item.flags.c_contiguous:
@@ -32,9 +43,9 @@ class _Encoder(QuickPickler):
         return super().reducer_override(item)
 
 
-def encode(content: object, known: Mapping[Hashable, Hashable] | None = None) -> list[bytes]:
-    """An array whose memory is `known` goes as its entry there, because the receiver has it already."""
-    whole = _Encoder(known or {}).dumps(content)
+def encode(content: object, ahead: SentAhead | None = None) -> list[bytes]:
+    """An array that was sent `ahead` goes as its entry there."""
+    whole = _Encoder(ahead).dumps(content)
     size = _INLINE_BYTES if len(whole) <= _MOST_INLINE_BYTES else len(whole)
     return [whole[start : start + size] for start in range(0, len(whole), size)]
 

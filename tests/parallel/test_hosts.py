@@ -56,9 +56,24 @@ SCRIPT = """
         model = nn.Sequential(nn.Concat(*towers), nn.Tanh(), nn.Linear(600, 3)).astype(dtype)
         return nn.Trainer(model, nn.CrossEntropyLoss(), nn.SGD(lr=0.05, momentum=0.5), engine=engine, **settings)
 
-    def losses(*arguments, **settings):
+    def losses(*arguments, callbacks=(), **settings):
         with trainer_of(*arguments, **settings) as trainer:
-            return trainer.fit((x, y), epochs=2, batch_size=200, progress=False)["loss"]
+            return trainer.fit((x, y), epochs=2, batch_size=200, callbacks=callbacks, progress=False)["loss"]
+
+    class Reading:
+        def on_step_end(self, trainer, logs):
+            trainer.model.state_dict()
+
+    class Stopping:
+        def on_step_end(self, trainer, logs):
+            trainer.stop()
+
+    def loss_on_refilled_rows(engine):
+        with trainer_of(engine, strategy="branch") as trainer:
+            rows = x.copy()
+            trainer.fit((rows, y), epochs=1, batch_size=200, shuffle=False, callbacks=[Stopping()], progress=False)
+            rows[:] = x[::-1]
+            return trainer.step(rows[200:400], y[200:400])
 
     def sent():
         return sum(int(line.split()[9]) for line in open("/proc/net/dev").readlines()[2:] if "lo:" not in line)
@@ -88,8 +103,9 @@ SCRIPT = """
                 requests.append(sum(map(len, chunks)))
             return chunks
         ray_crew.encode = noting
-        losses(engine, strategy="branch")
+        losses(engine, strategy="branch", callbacks=[Reading()])
         found["requests"] = requests[:10:2]
+        found["refilled"] = loss_on_refilled_rows(engine), loss_on_refilled_rows(parallel.Serial())
 
         for dtype in None, "bfloat16":
             start = sent()
@@ -135,8 +151,12 @@ def test_an_error_on_a_far_host_arrives_as_its_own_type_and_changes_nothing(foun
     assert found["refused"] == ["too large", True]
 
 
-def test_batches_of_one_shape_are_sent_during_the_step_before(found):
+def test_batches_of_one_shape_are_sent_during_the_step_before_and_outlast_a_snapshot(found):
     assert [size > 100_000 for size in found["requests"]] == [True, False, False, False, True]
+
+
+def test_rows_that_changed_after_they_were_sent_ahead_are_sent_again(found):
+    np.testing.assert_allclose(*found["refilled"], rtol=1e-7)
 
 
 def test_bfloat16_sends_less_and_trains_alike(found):

@@ -4,7 +4,7 @@ import socket
 import numpy as np
 
 from parallel.neighbours import Door
-from parallel.ray_wire import Decoder, encode, memory_of
+from parallel.ray_wire import Decoder, SentAhead, encode
 
 
 def test_only_visitors_who_know_the_secret_become_neighbours():
@@ -26,8 +26,8 @@ def test_only_visitors_who_know_the_secret_become_neighbours():
 
 def test_a_message_is_cut_small_enough_to_travel_inside_its_call():
     image = np.random.default_rng(0).normal(size=(8, 30, 30, 30)).transpose(0, 3, 1, 2)[:, :20]
-    chunks = encode([image, known := np.ones(99_999)], {memory_of(known): "entry"})
+    chunks = encode([image, known := np.ones(99_999)], SentAhead(7, [known]))
     assert max(map(len, map(pickle.dumps, chunks))) < 100 << 10 < sum(map(len, chunks)) < 1.01 * image.nbytes
-    found, recalled = Decoder(chunks, str.upper).load()
+    found, recalled = Decoder(chunks, str).load()
     np.testing.assert_array_equal(found, image)
-    assert recalled == "ENTRY"
+    assert recalled == "(7, 0)"
