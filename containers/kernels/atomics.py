@@ -1,10 +1,9 @@
 """Counters that threads or processes share, and waiting on them."""
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
 from containers.kernels.blocks import INT, llvm_call
+from containers.kernels.deferred import cgutils, types
 from containers.kernels.machine import IS_X86
 from containers.kernels.pointers import WORD
 from containers.kernels.staging import Builder, Instruction, Operand, primitive

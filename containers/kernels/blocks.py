@@ -9,29 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import models, register_model
 
+from containers.kernels.deferred import cgutils, kinds, translation, types
 from containers.kernels.pointers import WORD, lanes_of
-from containers.kernels.staging import Builder, Instruction, NumbaType, Operand, define, primitive, target
+from containers.kernels.staging import Builder, Instruction, NumbaType, Operand, before_compiling, primitive
 
 type Block = Any
 INT = ir.IntType(32)
-
-
-class BlockType(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: NumbaType, rows: int = 1, vectors: int = 1, is_mask: bool = False) -> None:
-        self.dtype, self.rows, self.vectors = dtype, rows, vectors
-        self.lanes = lanes_of(dtype)
-        scalar = ir.IntType(1) if is_mask else ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType()
-        self.register = ir.VectorType(scalar, self.lanes)
-        super().__init__(f"{'mask' if is_mask else 'block'}({dtype}, {rows}, {vectors})")
-
-
-register_model(BlockType)(
-    lambda manager, kind: models.PrimitiveModel(manager, kind, ir.ArrayType(kind.register, kind.rows * kind.vectors))
-)
 
 
 def llvm_call(builder: Builder, name: str, result: Any, *arguments: Instruction) -> Instruction:
@@ -53,21 +37,21 @@ def splat(builder: Builder, scalar: Instruction, lanes: int) -> Instruction:
     return shuffle(builder, single, single, [0] * lanes)
 
 
-def registers(builder: Builder, operand: Operand, kind: BlockType) -> list[Instruction]:
+def registers(builder: Builder, operand: Operand, kind: kinds.BlockType) -> list[Instruction]:
     """The registers of a block or scalar, broadcast to the shape of `kind`, row by row."""
     own = operand.type
-    if not isinstance(own, BlockType):
-        scalar = target().cast(builder, operand.value, own, kind.dtype)
+    if not isinstance(own, kinds.BlockType):
+        scalar = translation.target().cast(builder, operand.value, own, kind.dtype)
         return [splat(builder, scalar, kind.lanes)] * (kind.rows * kind.vectors)
     held = [builder.extract_value(operand.value, index) for index in range(own.rows * own.vectors)]
     return [held[r % own.rows * own.vectors + v % own.vectors] for r in range(kind.rows) for v in range(kind.vectors)]
 
 
-def _broadcast(*kinds: NumbaType, is_mask: bool = False) -> BlockType | None:
-    blocks = [kind for kind in kinds if isinstance(kind, BlockType)]
+def _broadcast(*given: NumbaType, is_mask: bool = False) -> kinds.BlockType | None:
+    blocks = [kind for kind in given if isinstance(kind, kinds.BlockType)]
     if not blocks:
         return None
-    return BlockType(blocks[0].dtype, max(b.rows for b in blocks), max(b.vectors for b in blocks), is_mask)
+    return kinds.BlockType(blocks[0].dtype, max(b.rows for b in blocks), max(b.vectors for b in blocks), is_mask)
 
 
 def lanewise(builder: Builder, operation: Callable[..., Instruction], *operands: Operand) -> Instruction:
@@ -81,21 +65,24 @@ def _define_operator(name: Any, write: Callable[..., Instruction], is_mask: bool
     def generate(builder: Builder, *operands: Operand) -> Instruction:
         return lanewise(builder, lambda a, b: write(builder, a, b), *operands)
 
-    for patterns in [(BlockType, BlockType), (BlockType, types.Number), (types.Number, BlockType)]:
-        define(name, generate, lambda *kinds: _broadcast(*kinds, is_mask=is_mask), *patterns)
+    block, number = kinds.BlockType, types.Number
+    for patterns in [(block, block), (block, number), (number, block)]:
+        translation.define(name, generate, lambda *given: _broadcast(*given, is_mask=is_mask), *patterns)
 
 
-# "contract" fuses a multiply with an add, and allows nothing else: NaN and infinity behave as they should.
-for _name, _code in [("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")]:
-    for _spelling in (_name, f"i{_name}"):
-        _define_operator(
-            getattr(operator, _spelling),
-            lambda builder, a, b, code=_code: getattr(builder, code)(a, b, flags=["contract"]),
-        )
-for _name, _code in [("lt", "<"), ("le", "<="), ("gt", ">"), ("eq", "==")]:
-    _define_operator(getattr(operator, _name), lambda builder, a, b, code=_code: builder.fcmp_ordered(code, a, b), True)
-_define_operator(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), True)
-_define_operator(operator.or_, lambda builder, a, b: builder.or_(a, b), True)
+@before_compiling
+def _define_operators() -> None:
+    # "contract" fuses a multiply with an add, and allows nothing else: NaN and infinity behave as they should.
+    for name, code in [("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")]:
+        for spelling in (name, f"i{name}"):
+            _define_operator(
+                getattr(operator, spelling),
+                lambda builder, a, b, how=code: getattr(builder, how)(a, b, flags=["contract"]),
+            )
+    for name, code in [("lt", "<"), ("le", "<="), ("gt", ">"), ("eq", "==")]:
+        _define_operator(getattr(operator, name), lambda builder, a, b, how=code: builder.fcmp_ordered(how, a, b), True)
+    _define_operator(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), True)
+    _define_operator(operator.or_, lambda builder, a, b: builder.or_(a, b), True)
 
 
 @primitive(_broadcast)
@@ -147,26 +134,26 @@ lane_sum = _across_lanes(lambda builder, a, b: builder.fadd(a, b))
 lane_max = _across_lanes(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
-@primitive(lambda like: BlockType(like.dtype))
+@primitive(lambda like: kinds.BlockType(like.dtype))
 def lane_numbers(builder: Builder, like: Operand) -> Instruction:
     """The vector 0, 1, 2, ..."""
-    kind = BlockType(like.type.dtype)
+    kind = kinds.BlockType(like.type.dtype)
     return cgutils.pack_array(builder, [kind.register([float(lane) for lane in range(kind.lanes)])])
 
 
-def _shaped(shape: NumbaType, like: NumbaType, *_: NumbaType) -> BlockType:
-    return BlockType(like.dtype, *shape.value)
+def _shaped(shape: NumbaType, like: NumbaType, *_: NumbaType) -> kinds.BlockType:
+    return kinds.BlockType(like.dtype, *shape.value)
 
 
-@primitive(lambda like, scalar: BlockType(like.dtype))
+@primitive(lambda like, scalar: kinds.BlockType(like.dtype))
 def fill(builder: Builder, like: Operand, scalar: Operand) -> Instruction:
     """A vector of the element type of `like`, with `scalar` in every lane."""
-    return cgutils.pack_array(builder, registers(builder, scalar, BlockType(like.type.dtype)))
+    return cgutils.pack_array(builder, registers(builder, scalar, kinds.BlockType(like.type.dtype)))
 
 
 @primitive(_shaped)
 def zeros(builder: Builder, shape: Operand, like: Operand) -> Instruction:
-    return target().get_value_type(_shaped(shape.type, like.type))(None)
+    return translation.target().get_value_type(_shaped(shape.type, like.type))(None)
 
 
 def _first_lanes(builder: Builder, count: Instruction, lanes: int) -> Instruction:
@@ -177,14 +164,14 @@ def _first_lanes(builder: Builder, count: Instruction, lanes: int) -> Instructio
 
 def transfer(
     builder: Builder,
-    kind: BlockType,
+    kind: kinds.BlockType,
     pointer: Operand,
     pitch: Operand | None,
     count: Operand | None,
     values: list[Instruction] | None = None,
 ) -> list[Instruction]:
     """Load a block's registers, or store `values`. `count` limits each row, and must reach its last vector."""
-    register = ir.VectorType(target().get_data_type(pointer.type.dtype), kind.lanes)
+    register = ir.VectorType(translation.target().get_data_type(pointer.type.dtype), kind.lanes)
     name = f"llvm.masked.{'store' if values else 'load'}.{suffix(register)}.p0"
 
     def move(mask: Instruction | None) -> list[Instruction]:
@@ -217,10 +204,10 @@ def transfer(
     return merged
 
 
-@primitive(lambda pointer, *_: BlockType(pointer.dtype))
+@primitive(lambda pointer, *_: kinds.BlockType(pointer.dtype))
 def load(builder: Builder, pointer: Operand, count: Operand | None = None) -> Instruction:
     """One vector. Lanes from `count` on are zero, and their memory is not read."""
-    return cgutils.pack_array(builder, transfer(builder, BlockType(pointer.type.dtype), pointer, None, count))
+    return cgutils.pack_array(builder, transfer(builder, kinds.BlockType(pointer.type.dtype), pointer, None, count))
 
 
 @primitive(_shaped)
@@ -230,14 +217,14 @@ def load_rows(
     return cgutils.pack_array(builder, transfer(builder, _shaped(shape.type, pointer.type), pointer, pitch, count))
 
 
-@primitive(lambda shape, pointer, *_: BlockType(pointer.dtype, 1, shape.value[1]))
+@primitive(lambda shape, pointer, *_: kinds.BlockType(pointer.dtype, 1, shape.value[1]))
 def load_row(builder: Builder, shape: Operand, pointer: Operand, count: Operand | None = None) -> Instruction:
     """One row of a block of that shape."""
-    kind = BlockType(pointer.type.dtype, 1, shape.type.value[1])
+    kind = kinds.BlockType(pointer.type.dtype, 1, shape.type.value[1])
     return cgutils.pack_array(builder, transfer(builder, kind, pointer, None, count))
 
 
-@primitive(lambda shape, pointer, step: BlockType(pointer.dtype, shape.value[0], 1))
+@primitive(lambda shape, pointer, step: kinds.BlockType(pointer.dtype, shape.value[0], 1))
 def load_column(builder: Builder, shape: Operand, pointer: Operand, step: Operand) -> Instruction:
     """One scalar for each row of a block of that shape, in every lane."""
     offsets = [builder.mul(step.value, WORD(row)) for row in range(shape.type.value[0])]
@@ -266,7 +253,7 @@ def load_integers(builder: Builder, like: Operand, pointer: Operand, count: Oper
 
 @primitive()
 def store_integers(builder: Builder, pointer: Operand, block: Operand, count: Operand) -> None:
-    register = ir.VectorType(target().get_data_type(pointer.type.dtype), block.type.lanes)
+    register = ir.VectorType(translation.target().get_data_type(pointer.type.dtype), block.type.lanes)
     integers = [builder.fptoui(vector, register) for vector in registers(builder, block, block.type)]
     transfer(builder, block.type, pointer, None, count, integers)
 
@@ -275,7 +262,7 @@ def store_integers(builder: Builder, pointer: Operand, block: Operand, count: Op
 def transpose_square(builder: Builder, source: Operand, source_pitch: Operand, to: Operand, pitch: Operand) -> None:
     """Transpose as many rows of one vector as a vector has lanes, in registers."""
     lanes = lanes_of(source.type.dtype)
-    kind = BlockType(source.type.dtype, lanes)
+    kind = kinds.BlockType(source.type.dtype, lanes)
     rows, half = transfer(builder, kind, source, source_pitch, None), lanes // 2
     zips = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)]
     for _ in range(half.bit_length()):

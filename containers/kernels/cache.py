@@ -7,6 +7,7 @@ together. Here the folder is named by a hash of every kernel source, and each fi
 import contextlib
 import functools
 import hashlib
+import importlib.metadata
 import json
 import os
 import tempfile
@@ -14,7 +15,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-import numba
 import platformdirs
 
 from containers.kernels import machine
@@ -27,7 +27,7 @@ class MachineCode(NamedTuple):
 
 @functools.cache
 def _folder() -> Path:
-    digest = hashlib.sha256(f"{numba.__version__} {machine.CPU} {machine.FEATURES}".encode())
+    digest = hashlib.sha256(f"{importlib.metadata.version('numba')} {machine.CPU} {machine.FEATURES}".encode())
     for source in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(source.read_bytes())
     root = os.environ.get("BRANCHWISE_CACHE") or platformdirs.user_cache_dir("branchwise")

@@ -7,12 +7,10 @@ needed for progress: one that is asleep or late only costs its share of the spee
 
 import time
 
-from numba import types
-from numba.core import cgutils
-
 from containers.kernels.atomics import fetch_add, read, relax, write
 from containers.kernels.blocks import INT, llvm_call
-from containers.kernels.compiler import ENTRY
+from containers.kernels.deferred import cgutils, types
+from containers.kernels.linker import ENTRY
 from containers.kernels.machine import CACHE_LINE
 from containers.kernels.pointers import WORD, Pointer, pointer_like
 from containers.kernels.staging import Builder, Instruction, Operand, helper, primitive

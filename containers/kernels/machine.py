@@ -1,10 +1,11 @@
 """The processor that kernels are compiled for: the host, unless numba's NUMBA_CPU_* settings name another."""
 
-import llvmlite.binding as llvm
-from numba import config
+import os
 
-CPU: str = config.CPU_NAME or llvm.get_host_cpu_name()
-FEATURES: str = llvm.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+import llvmlite.binding as llvm
+
+CPU: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+FEATURES: str = os.environ.get("NUMBA_CPU_FEATURES", "" if CPU == "generic" else llvm.get_host_cpu_features().flatten())
 IS_X86: bool = llvm.get_process_triple().startswith("x86")
 
 _available = FEATURES.split(",")

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import models, register_model
 
+from containers.kernels.deferred import kinds, translation, types
 from containers.kernels.machine import VECTOR_BYTES
 from containers.kernels.staging import (
     Builder,
@@ -15,11 +14,9 @@ from containers.kernels.staging import (
     NumbaType,
     Operand,
     Static,
-    StaticType,
-    define,
+    before_compiling,
     helper,
     primitive,
-    target,
 )
 
 WORD = ir.IntType(64)
@@ -62,38 +59,31 @@ class Strided(NamedTuple):
 
 # A step of 1 that is known when a kernel is compiled, and so costs no arithmetic. It can only be multiplied.
 _UNIT = cast(int, Static(1))
-define(
-    operator.mul,
-    lambda builder, count, step: builder.mul(count.value, WORD(step.type.value)),
-    lambda count, step: count if count == types.int64 and isinstance(step, StaticType) else None,
-    types.Integer,
-    StaticType,
-)
 
 
-class PointerType(types.CPointer):  # type: ignore[misc]
-    """numba's pointer, with arithmetic and a truth value."""
-
-    def __init__(self, dtype: NumbaType) -> None:
-        super().__init__(dtype)
-        self.name = f"pointer({dtype})"
-
-
-register_model(PointerType)(models.PointerModel)
-define(
-    operator.add,
-    lambda builder, pointer, elements: builder.gep(pointer.value, [elements.value]),
-    lambda pointer, elements: pointer if isinstance(pointer, PointerType) and elements == types.int64 else None,
-    PointerType,
-    types.Integer,
-)
-for _test, _comparison in [(bool, "!="), (operator.not_, "==")]:
-    define(
-        _test,
-        lambda builder, pointer, how=_comparison: builder.icmp_unsigned(how, pointer.value, pointer.value.type(None)),
-        lambda *kinds: types.boolean if kinds and isinstance(kinds[0], PointerType) else None,
-        PointerType,
+@before_compiling
+def _define_operators() -> None:
+    translation.define(
+        operator.mul,
+        lambda builder, count, step: builder.mul(count.value, WORD(step.type.value)),
+        lambda count, step: count if count == types.int64 and isinstance(step, kinds.StaticType) else None,
+        types.Integer,
+        kinds.StaticType,
     )
+    translation.define(
+        operator.add,
+        lambda builder, pointer, count: builder.gep(pointer.value, [count.value]),
+        lambda pointer, count: pointer if isinstance(pointer, kinds.PointerType) and count == types.int64 else None,
+        kinds.PointerType,
+        types.Integer,
+    )
+    for test, comparison in [(bool, "!="), (operator.not_, "==")]:
+        translation.define(
+            test,
+            lambda builder, own, how=comparison: builder.icmp_unsigned(how, own.value, own.value.type(None)),
+            lambda *given: types.boolean if given and isinstance(given[0], kinds.PointerType) else None,
+            kinds.PointerType,
+        )
 
 
 @primitive(lambda *_: types.boolean)
@@ -113,7 +103,7 @@ def lanes(builder: Builder, pointer: Operand) -> Instruction:
 
 @primitive(lambda like, address: like)
 def pointer_like(builder: Builder, like: Operand, address: Operand) -> Instruction:
-    return builder.inttoptr(address.value, target().get_value_type(like.type))
+    return builder.inttoptr(address.value, translation.target().get_value_type(like.type))
 
 
 @helper

@@ -9,11 +9,11 @@ import functools
 from typing import NamedTuple
 
 from llvmlite import ir
-from numba import types
 
 from containers.kernels.blocks import Block, llvm_call, load, load_row, registers, store, zeros
 from containers.kernels.compiler import Work, kernel, routine
 from containers.kernels.copy import copy_matrix
+from containers.kernels.deferred import types
 from containers.kernels.finish import VECTOR, Finish, expect_result, finish_at, store_result
 from containers.kernels.grid import Grid, block_of
 from containers.kernels.machine import VECTOR_BYTES

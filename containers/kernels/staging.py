@@ -1,49 +1,17 @@
-"""The glue to numba's compiler: inlined helpers, primitives that write LLVM, and compile-time values."""
+"""How the parts of kernels are declared: inlined helpers, primitives that write LLVM, and compile-time values."""
 
-import functools
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from numba import types
-from numba.core import compiler
-from numba.core.codegen import CPUCodeLibrary
-from numba.core.imputils import lower_constant
-from numba.core.registry import cpu_target
-from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
-from numba.extending import lower_builtin, models, register_model, typeof_impl
+from containers.kernels.deferred import translation, types
 
 type NumbaType = Any
 type Builder = Any
 type Instruction = Any
 
-
-def target() -> Any:
-    return cpu_target.target_context
-
-
-class _Unoptimized(CPUCodeLibrary):  # type: ignore[misc]
-    """Only collects LLVM. numba would optimise and assemble each helper by itself, and again within each caller."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-@functools.cache
-def translate(function: Callable[..., Any], kinds: tuple[NumbaType, ...]) -> Any:
-    """numba's translation of `function` to LLVM, for those argument types."""
-    flags = compiler.Flags()
-    # With no reference counts, and no error for a division by zero, the code needs nothing from numba or Python.
-    flags.nrt, flags.error_model = False, "numpy"
-    flags.forceinline = flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    library = _Unoptimized(target().codegen(), function.__name__)
-    return compiler.compile_extra(cpu_target.typing_context, target(), function, kinds, None, flags, {}, library)
+UNREGISTERED = deque[Callable[[], None]]()
 
 
 class Operand(NamedTuple):
@@ -53,40 +21,16 @@ class Operand(NamedTuple):
     type: NumbaType
 
 
-def _plain(kind: NumbaType) -> NumbaType:
-    """One type for all integers that fit it, and no literals, so that calls share their code."""
-    if isinstance(kind, types.BaseAnonymousTuple):
-        return types.BaseTuple.from_types([_plain(field) for field in kind])
-    return types.int64 if isinstance(kind, types.Integer) and kind != types.uint64 else types.unliteral(kind)
+@dataclass(frozen=True)
+class Static:
+    """A value that is fixed when a kernel is compiled. Each distinct one makes a variant of the kernel."""
+
+    value: Any
 
 
-_TYPES: dict[Any, NumbaType] = {}
-
-
-def function_type(function: Callable[..., Any]) -> NumbaType:
-    """The type of a helper that is passed as an argument."""
-    return _TYPES[function]
-
-
-def define(
-    name: Any, generate: Callable[..., Instruction], returns: Callable[..., NumbaType], *patterns: NumbaType
-) -> None:
-    """Make `name(...)` in a kernel stand for the LLVM that `generate(builder, *operands)` writes.
-
-    `returns` maps the argument types to the result's type, or to None where this definition does not apply.
-    """
-
-    def resolve(_template: Any, arguments: tuple[NumbaType, ...], _keywords: Any) -> Any:
-        result = returns(*(plain := list(map(_plain, arguments))))
-        return None if result is None else Signature(result, plain, None)
-
-    def lower(context: Any, builder: Builder, signature: Any, values: list[Instruction]) -> Instruction:
-        result = generate(builder, *map(Operand, values, signature.args, strict=True))
-        return context.get_dummy_value() if signature.return_type == types.none else result
-
-    _TYPES[name] = types.Function(type("Primitive", (AbstractTemplate,), {"key": name, "generic": resolve}))
-    infer_global(name, _TYPES[name])
-    lower_builtin(name, *(patterns or [types.VarArg(types.Any)]))(lower)
+def before_compiling(register: Callable[[], None]) -> None:
+    """Put off telling numba of something until there is a kernel to compile."""
+    UNREGISTERED.append(register)
 
 
 def primitive[Function: Callable[..., Any]](
@@ -95,41 +39,13 @@ def primitive[Function: Callable[..., Any]](
     """Turn `generate(builder, *operands)` into a function that kernels call without the builder."""
 
     def decorate(generate: Function) -> Function:
-        define(generate, generate, returns)
+        before_compiling(lambda: translation.define(generate, generate, returns))
         return generate
 
     return decorate
 
 
-def call_translated(builder: Builder, translated: Any, arguments: list[Instruction]) -> Instruction:
-    return target().call_internal_no_propagate(builder, translated.fndesc, translated.signature, arguments)[1]
-
-
 def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call `function`, which is compiled into them. Python can still call it too."""
-
-    def call(builder: Builder, *operands: Operand) -> Instruction:
-        translated = translate(function, tuple(operand.type for operand in operands))
-        target().add_linking_libs([translated.library])
-        return call_translated(builder, translated, [operand.value for operand in operands])
-
-    define(function, call, lambda *kinds: translate(function, kinds).signature.return_type)
+    before_compiling(lambda: translation.define_helper(function))
     return function
-
-
-@dataclass(frozen=True)
-class Static:
-    """A value that is fixed when a kernel is compiled. Each distinct one makes a variant of the kernel."""
-
-    value: Any
-
-
-class StaticType(types.Dummy):  # type: ignore[misc]
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        super().__init__(f"static{value!r}")
-
-
-register_model(StaticType)(models.OpaqueModel)
-typeof_impl.register(Static)(lambda static, _: StaticType(static.value))
-lower_constant(StaticType)(lambda context, *_: context.get_dummy_value())

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from containers.kernels.blocks import BlockType, transfer
+from containers.kernels.blocks import transfer
 from containers.kernels.compiler import routine
+from containers.kernels.deferred import kinds
 from containers.kernels.pointers import WORD, Matrix, lanes
 from containers.kernels.staging import Builder, Instruction, Operand, Static, primitive
 
@@ -102,14 +103,13 @@ def _transform_vectors(
     rows = []
     for row in range(len(down[0])):
         start = Operand(builder.gep(source.value, [builder.mul(line.value, WORD(row))]), source.type)
-        vectors = transfer(builder, BlockType(source.type.dtype, len(across[0])), start, source_step, None)
+        vectors = transfer(builder, kinds.BlockType(source.type.dtype, len(across[0])), start, source_step, None)
         rows.append(_apply(builder, across, vectors))
     line_step = Operand(builder.mul(step.value, WORD(len(across))), step.type)
     for index, column in enumerate(zip(*rows, strict=True)):
         start = Operand(builder.gep(to.value, [builder.mul(step.value, WORD(index))]), to.type)
-        transfer(
-            builder, BlockType(to.type.dtype, len(down)), start, line_step, None, _apply(builder, down, list(column))
-        )
+        results = _apply(builder, down, list(column))
+        transfer(builder, kinds.BlockType(to.type.dtype, len(down)), start, line_step, None, results)
 
 
 @routine

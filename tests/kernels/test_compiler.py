@@ -38,16 +38,22 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     assert run_script(tmp_path, RECTIFY, BRANCHWISE_CACHE=str(tmp_path / "file" / "cache")).stdout == "[0. 2.]\n"
 
 
+def test_numba_is_imported_only_to_compile(tmp_path):
+    source = RECTIFY + "    import sys; print('numba' in sys.modules)"
+    runs = [run_script(tmp_path, source, BRANCHWISE_CACHE=str(tmp_path / "cache")).stdout for _ in range(2)]
+    assert runs == ["[0. 2.]\nTrue\n", "[0. 2.]\nFalse\n"]
+
+
 def test_a_new_batch_size_compiles_nothing(tmp_path):
     source = """
         import numpy as np, containers as nn
-        from containers.kernels import compiler
+        from containers.kernels import linker
         features = nn.Conv2d(32, 48, 3), nn.BatchNorm2d(48), nn.MaxPool2d(2)
         model = nn.Sequential(*features, nn.Flatten(), nn.Linear(768, 4))
         with nn.Trainer(model, nn.CrossEntropyLoss(), nn.Adam()) as trainer:
             for rows in (1, 2, 7, 100):
                 trainer.step(np.ones((rows, 32, 10, 10), "float32"), np.zeros(rows, int))
-                print(len(compiler._linked))
+                print(len(linker._addresses))
     """
     assert len(set(run_script(tmp_path, source).stdout.split())) == 1
 
