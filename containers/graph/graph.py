@@ -61,6 +61,7 @@ class Call(NamedTuple):
     items: int
     cost: float  # nanoseconds on one core
     scratch: int = 0  # bytes per thread
+    may_overlap: bool = False  # the schedule says so if it needs nothing from the phase before its own
 
 
 class Emitter(Protocol):

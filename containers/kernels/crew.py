@@ -1,8 +1,9 @@
 """The loop that threads run to work through a table of kernel calls together.
 
 A job is a list of phases, and a phase is one queue of tasks per lane. A thread empties its own lane, so that it
-meets the data that it touched last, then steals from the others, then waits for the phase to end. No helper is
-needed for progress: one that is asleep or late only costs its share of the speed.
+meets the data that it touched last, then steals from the others, then goes on to the next phase. There it waits only
+if a task needs what is still being done. No helper is needed for progress: one that is asleep or late only costs its
+share of the speed.
 """
 
 import time
@@ -17,10 +18,10 @@ from containers.kernels.staging import Builder, Instruction, Operand, helper, pr
 
 LINE = CACHE_LINE // 8  # counters that different threads write lie this many words apart
 
-# A task is a row of words.
-FUNCTION, ARGUMENTS, START, STOP, TASK_WORDS = range(5)
-# A job's counters: tasks done, the failed task plus one, then a row of cursors for each lane.
-DONE, FAILED, CURSORS = 0, LINE, 2 * LINE
+# A task is a row of words. It may start when the first NEEDS phases are done.
+FUNCTION, ARGUMENTS, START, STOP, NEEDS, TASK_WORDS = range(6)
+# A job's counters: the failed task plus one, then rows with a word for each phase: tasks done, and each lane's cursors.
+FAILED, DONE = 0, LINE
 # The board is where helpers look for work: the posted job, a request to leave, and how many are inside a job.
 POSTED, DISMISSED, INSIDE, CALLERS, BOARD_WORDS = 0, 1, LINE, 2 * LINE, 3 * LINE
 
@@ -39,7 +40,7 @@ _DATA = object.__basicsize__ // 8  # a NumPy array's C struct begins with the ad
 
 @helper
 def counter_words(phases: int, lanes: int) -> int:
-    return CURSORS + lanes * (phases + LINE)
+    return DONE + (1 + lanes) * (phases + LINE)
 
 
 @primitive(lambda: types.int64)
@@ -81,22 +82,42 @@ def _prepare(job: Pointer) -> None:
 
 
 @helper
+def _wait(job: Pointer, ended: int, needed: int) -> int:
+    """Until the first `needed` phases have ended, of which `ended` are known to. Returns how many are then."""
+    done, bounds, lanes = pointer_like(job, job[COUNTERS]) + DONE, pointer_like(job, job[BOUNDS]), job[LANES]
+    for phase in range(ended, needed):
+        spins = 0
+        while read(done + phase) < bounds[(phase + 1) * lanes] - bounds[phase * lanes]:
+            spins += 1
+            relax(spins)
+    return max(ended, needed)
+
+
+@helper
 def _work_through(like: Pointer, address: int, lane: int) -> None:
     job = pointer_like(like, address)
     tasks, bounds = pointer_like(like, job[TASKS]), pointer_like(like, job[BOUNDS])
     counters, words = pointer_like(like, job[COUNTERS]), pointer_like(like, job[WORDS])
     phases, lanes, scratch = job[PHASES], job[LANES], _address_of(job, 0) + job[SCRATCH] + lane * job[SCRATCH_BYTES]
+    known, began = 0, _now()
     for phase in range(phases):
-        began = _now()
         for turn in range(lanes):
             owner = (lane + turn) % lanes
             queue = bounds + (phase * lanes + owner)
-            cursor, done = counters + (CURSORS + owner * (phases + LINE) + phase), 0
-            while queue[0] + read(cursor) < queue[1]:  # reading first leaves a drained lane's line with its owner
+            cursor, done = counters + (DONE + (1 + owner) * (phases + LINE) + phase), 0
+            while True:
+                # Looking first leaves a drained lane's line with its owner, and a task to whoever is ready for it.
+                index = queue[0] + read(cursor)
+                if index >= queue[1]:
+                    break
+                if tasks[index * TASK_WORDS + NEEDS] > known:
+                    known, began = _wait(job, known, tasks[index * TASK_WORDS + NEEDS]), _now()
+                    continue
                 index = queue[0] + fetch_add(cursor, 1)
                 if index >= queue[1]:
                     break
                 task = tasks + index * TASK_WORDS
+                known = _wait(job, known, task[NEEDS])  # another thread may have taken the one that was ready
                 if not read(counters + FAILED) and _call(
                     task[FUNCTION], words + task[ARGUMENTS], task[START], task[STOP], scratch
                 ):
@@ -105,11 +126,8 @@ def _work_through(like: Pointer, address: int, lane: int) -> None:
                 times[SPENT], times[BEGAN], times[ENDED], times[LANE] = times[SPENT] + ended - began, began, ended, lane
                 began, done = ended, done + 1
             if done:
-                fetch_add(counters + DONE, done)
-        spins = 0
-        while read(counters + DONE) < bounds[(phase + 1) * lanes]:
-            spins += 1
-            relax(spins)
+                fetch_add(counters + (DONE + phase), done)
+    _wait(job, known, phases)
 
 
 def lead(board: Pointer, job: int) -> None:

@@ -105,12 +105,12 @@ class Program:
         return tables
 
     def _add_act(self, act: Act) -> tuple[Tasks | None, list[Node]]:
-        phases = [self._add_phase(calls) for calls in act.phases if calls]
+        phases = [self._add_phase(calls) for calls in act.phases]
         self._time += 1
         for node in act.interpreted:
             for value in (*node.operands, *node.outputs):
                 if value.dtype != object:
-                    self._touch(self.views[value].region)
+                    self._touch(self.views[value].region, self._time)
         tasks = Tasks(phases, self.threads) if phases else None
         self.first_rows.append(len(self.origins))
         self.origins += (
@@ -129,12 +129,12 @@ class Program:
             self._words += call.binding.words
             self.scratch_bytes = max(self.scratch_bytes, round_up(call.scratch, CACHE_LINE))
             for region in regions_of(call):
-                self._touch(region)
+                self._touch(region, self._time - call.may_overlap)
         return placed
 
-    def _touch(self, region: Region) -> None:
+    def _touch(self, region: Region, since: int) -> None:
         if region not in self.bound and region not in self.external:
-            self._lifetimes[region] = (self._lifetimes.get(region, (self._time,))[0], self._time)
+            self._lifetimes[region] = min(self._lifetimes.get(region, (since,))[0], since), self._time
 
     def _link(self) -> None:
         addresses: dict[object, int] = {region: array.ctypes.data for region, array in self.bound.items()}

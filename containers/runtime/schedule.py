@@ -107,7 +107,7 @@ class _Timeline:
     and run in the graph's order, which keeps few values alive and those in cache."""
 
     def __init__(self, layouts: Layouts, threads: int) -> None:
-        self._layouts, self._heavy = layouts, _HEAVY * threads
+        self._layouts, self._heavy, self._is_shared = layouts, _HEAVY * threads, threads > 1
         self._acts: defaultdict[int, Act] = defaultdict(Act)
         self._ready: dict[object, Moment] = {}  # for values, and for the regions of state
         self._unread: dict[object, Moment] = {}  # when their readers so far have ended
@@ -143,7 +143,8 @@ class _Timeline:
         else:
             if calls and not changed:  # an update runs at once, while its gradient is in cache
                 is_heavy = sum(call.cost for call in calls) >= self._heavy
-                phase = max(phase, self._heavy_until.get(act, 0) - (not is_heavy))
+                if (later := self._heavy_until.get(act, 0) - (not is_heavy)) > phase:
+                    phase, calls[0] = later, calls[0]._replace(may_overlap=self._is_shared)
                 if is_heavy:
                     self._heavy_until[act] = phase + len(calls)
             end = (act, phase + len(calls))

@@ -42,7 +42,7 @@ class Tasks:
 
     def __init__(self, phases: Sequence[Sequence[tuple[Call, int]]], lanes: int) -> None:
         """Each call comes with the position of its arguments among the program's words."""
-        queues = [queue for calls in phases for queue in _deal(calls, lanes)]
+        queues = [queue for phase, calls in enumerate(phases) for queue in _deal(calls, phase, lanes)]
         self.table = np.array([task for queue in queues for task in queue], np.int64)
         self.bounds = np.cumsum([0, *map(len, queues)])
         self.phases, self.lanes = len(phases), lanes
@@ -51,7 +51,7 @@ class Tasks:
         self.is_shared = self.cost >= _WORTH_SHARING and any(q for index, q in enumerate(queues) if index % lanes)
 
 
-def _deal(calls: Sequence[tuple[Call, int]], lanes: int) -> list[list[tuple[int, ...]]]:
+def _deal(calls: Sequence[tuple[Call, int]], phase: int, lanes: int) -> list[list[tuple[int, ...]]]:
     """One phase's queues. Every lane gets the same part of each wide call, and a run of the others."""
     queues: list[list[tuple[int, ...]]] = [[] for _ in range(lanes)]
     total = sum(call.cost for call, _ in calls)
@@ -61,7 +61,9 @@ def _deal(calls: Sequence[tuple[Call, int]], lanes: int) -> list[list[tuple[int,
     def tasks(call: Call, position: int, first: int, count: int) -> list[tuple[int, ...]]:
         pieces = max(1, min(count, math.ceil(call.cost * count / call.items / grain))) if busy > 1 else 1
         bounds = [first + count * piece // pieces for piece in range(pieces + 1)]
-        return [(call.binding.address, position, *span) for span in itertools.pairwise(bounds)]
+        return [
+            (call.binding.address, position, *span, phase - call.may_overlap) for span in itertools.pairwise(bounds)
+        ]
 
     wide: list[tuple[Call, int]] = []
     narrow: list[tuple[Call, int]] = []
