@@ -1,8 +1,8 @@
 """When each node runs.
 
-A program is a series of acts. An act is some phases of kernel calls, which threads work through with a barrier after
-each and no Python in between, then the nodes that need the interpreter, side by side. Those wait until no kernel can
-go ahead, so that as many as possible meet in one act.
+A program is a series of acts. An act is some phases of kernel calls, which threads work through with no Python in
+between, then the nodes that need the interpreter, side by side. Those wait until no kernel can go ahead, so that as
+many as possible meet in one act.
 
 Like branches thus share their phases, whatever their widths: a phase of a thousand small products is one batched
 operation, at a few nanoseconds per call.
@@ -143,6 +143,7 @@ class _Timeline:
         else:
             if calls and not changed:  # an update runs at once, while its gradient is in cache
                 is_heavy = sum(call.cost for call in calls) >= self._heavy
+                # A node that is only held back to keep the order may start as soon as a thread is free.
                 if (later := self._heavy_until.get(act, 0) - (not is_heavy)) > phase:
                     phase, calls[0] = later, calls[0]._replace(may_overlap=self._is_shared)
                 if is_heavy:
