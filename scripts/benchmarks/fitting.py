@@ -31,7 +31,7 @@ from .contenders import OURS, branchwise, pytorch
 from .description import Case
 from .job import Job
 from .models import MODELS
-from .race import CHECKED_STEPS, Pace, check_losses, check_output
+from .race import CHECKED_STEPS, Pace, check_losses, check_output, take_turns
 from .runner import BenchmarkError
 from .table import Row, Table
 
@@ -251,11 +251,7 @@ def _race(job: Job, data: Data, ours: Any, theirs: Any, peer: ProcessPoolExecuto
     with ours(job, data) as passes:
         turns = {(OURS, name): own for name, own in _turns(passes, data).items()}
         turns |= {(EAGER, name): lambda name=name: peer.submit(_their_turn, name).result() for name in names}
-        order, times = list(turns), {key: [] for key in turns}
-        for _ in range(1 + pace.rounds):  # the first warms up
-            for key in order:
-                times[key].append(turns[key]())
-            order = order[1:] + order[:1]
+        times = take_turns(turns, 1 + pace.rounds)  # the first warms up
     ms, rows = {key: median(own[1:]) for key, own in times.items()}, {}
     for name in [name for name in passes if name != BARE]:
         own, bare = ms[OURS, name], ms[OURS, BARE]

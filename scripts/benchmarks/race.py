@@ -1,5 +1,6 @@
 """The method: check each contender's answers, warm it up, then let them take turns."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -44,18 +45,22 @@ def race(
 ) -> dict[str, float]:
     """Each contender's milliseconds per step: the median, over the rounds, of its turns' medians."""
     with ExitStack() as stack:
-        steps: dict[Runner, int] = {}
+        turns = {}
         for name, contender in contenders.items():
             runner = stack.enter_context(Runner(name, contender, job))
             check(runner)
-            steps[runner] = max(3, math.ceil(pace.seconds / _turn(runner, 3)))
-            _turn(runner, steps[runner])
+            turns[name] = functools.partial(_turn, runner, max(3, math.ceil(pace.seconds / _turn(runner, 3))))
+            turns[name]()
+        return {name: 1000 * median(seconds) for name, seconds in take_turns(turns, pace.rounds).items()}
 
-        random, turns = Random(0), {name: [] for name in contenders}
-        for _ in range(pace.rounds):
-            for runner in random.sample(list(steps), len(steps)):  # so that none always follows the same other
-                turns[runner.name].append(_turn(runner, steps[runner]))
-    return {name: 1000 * median(seconds) for name, seconds in turns.items()}
+
+def take_turns[Name](turns: Mapping[Name, Callable[[], float]], rounds: int) -> dict[Name, list[float]]:
+    """Each round is shuffled, so that none always follows the same other."""
+    random, times = Random(0), {name: [] for name in turns}
+    for _ in range(rounds):
+        for name in random.sample(list(turns), len(turns)):
+            times[name].append(turns[name]())
+    return times
 
 
 def _turn(runner: Runner, steps: int) -> float:
