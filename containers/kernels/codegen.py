@@ -19,6 +19,7 @@ from containers.kernels.translation import call_translated, define, function_typ
 
 
 def compile_for(function: Callable[..., None], arguments: Sequence[Any], symbol: str) -> MachineCode:
+    target()  # numba makes it under a lock of its own and then takes this one, so the other order could deadlock
     with global_compiler_lock:
         while UNREGISTERED:
             UNREGISTERED.popleft()()

@@ -203,7 +203,7 @@ class RequireFinite(Op):
         if not np.isfinite(number):
             raise FloatingPointError(
                 f"{self.subject} is {number.item()}, so the step was not taken; the loss and its gradients must be"
-                " finite. Look for NaN or infinity in the data, or lower the learning rate"
+                " finite. Look for NaN, infinity or huge numbers in the data, or lower the learning rate"
             )
         return [np.empty(*TOKEN)]
 

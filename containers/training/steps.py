@@ -206,7 +206,7 @@ def _require_finite_data(graph: Graph) -> None:
         x = node.operands[0]
         if isinstance(node.op, Product | Convolve) and x not in weighted and (x, node.site) not in checked:
             checked.add((x, node.site))
-            graph.beside(node).apply(RequireFinite("a number in the input"), graph.add(Sum(tuple(range(x.rank))), x))
+            graph.beside(node).apply(RequireFinite("the sum of an input"), graph.add(Sum(tuple(range(x.rank))), x))
 
 
 def _reaching(graph: Graph, ends: Sequence[Value]) -> set[Value]:

@@ -20,7 +20,20 @@ from .suites import SUITES, Choice
 from .table import Table
 from .workers import SETTINGS
 
-_LEGEND = """contenders:
+_LEGEND = """suites:
+  training     a step of the six standard models
+  untuned      a step of models of other shapes
+  inference    model(x) beside onnxruntime
+  imports      models that come from PyTorch
+  memory       the peak while training a deep model
+  operations   single operations beside PyTorch's
+  fitting      whole passes of fit, evaluate and predict
+  workers      two workers beside DDP and Ray Train
+  planner      strategy="auto" beside the fixed ones, and its predicted times
+  predictions  what the planner expects of larger clusters
+  startup      importing, compiling and planning
+
+contenders:
   branchwise   Trainer.step, or model(x), on the default engine
   serial       Trainer.step on Serial
   loop         forward, backward and optimizer.step, written by hand

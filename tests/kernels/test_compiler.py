@@ -44,6 +44,20 @@ def test_numba_is_imported_only_to_compile(tmp_path):
     assert runs == ["[0. 2.]\nTrue\n", "[0. 2.]\nFalse\n"]
 
 
+def test_another_thread_may_first_use_numba_during_the_first_compilation(tmp_path):
+    source = """
+        import faulthandler, threading, numba, numpy as np, containers
+        from containers.kernels.staging import before_compiling
+        faulthandler.dump_traceback_later(120, exit=True)
+        own = threading.Thread(target=lambda: print(numba.njit(lambda n: n + 1)(1)))
+        before_compiling(lambda: (own.start(), own.join(1)))
+        y = containers.ReLU()(np.array([-1.0, 2.0]))
+        own.join()
+        print(y)
+    """
+    assert run_script(tmp_path, source, BRANCHWISE_CACHE=str(tmp_path / "cache")).stdout == "2\n[0. 2.]\n"
+
+
 def test_a_new_batch_size_compiles_nothing(tmp_path):
     source = """
         import numpy as np, containers as nn
