@@ -4,6 +4,9 @@ Work goes in rounds, and a worker sends each peer at most one message in each. A
 messages that it needs were sent, so no worker can wait for another that waits for it. Within a round, a worker first
 computes what it has to send, sends it, and then does the rest. It waits for a message only where that is first read.
 
+Workers that swap values, as for a batch norm's sums, do so in one round. Otherwise the one that is a round behind would
+finish that sum first, and compute the next layer before it sent its own part: the two would take turns from there on.
+
 What the backward pass does not wait for, such as the weights' gradients and the new weights, is computed among the
 rest and travels with the next round's message. A backward pass begins a new round for each bucket of those, so that
 gradients go out, and weights come back, while it is still running.
@@ -62,13 +65,17 @@ class _Rounds:
         bucket = max(BUCKET_BYTES, sum(bulk.values()) // (BUCKETS * len(set(self.sites.values())) or 1))
         born, last_read, floors, unsent = Counter[Value](), Counter[Value](), Counter[int](), Counter[int]()
         self.states = states = {value: value for value in graph.state.values()}  # and the views of them
+        travelling = {x for node in graph.nodes for x in node.operands if self._is_far(x, node)}
+        posted: dict[tuple[Value, int], int] = {}
         for node in graph.nodes:
             turn = floors[node.site] if node.origin.stage == "backward" else 0
+            swap = max((born[x] for x in node.operands if x in travelling and not self._is_far(x, node)), default=0)
             for value in node.operands:
                 turn = max(turn, born[value])
-                if (sender := self.sites.get(value, node.site)) != node.site:
-                    sent = born[value] + ((value, node.site) not in awaited)
-                    self.mail[_Message(sender, node.site, sent)][value] = None
+                if self._is_far(value, node):
+                    delivery, ready = (value, node.site), max(born[value], 0 if value in states else swap)
+                    sent = posted.setdefault(delivery, ready + (delivery not in awaited))
+                    self.mail[_Message(self.sites[value], node.site, sent)][value] = None
                     turn = max(turn, sent + 1)
                     if value in states:
                         last_read[states[value]] = max(last_read[states[value]], sent)
@@ -88,6 +95,9 @@ class _Rounds:
                 if unsent[node.site] >= bucket:
                     floors[node.site], unsent[node.site] = turn + 1, 0
 
+    def _is_far(self, value: Value, reader: Node) -> bool:
+        return self.sites.get(value, reader.site) != reader.site
+
     def _weigh(self, graph: Graph) -> tuple[set[tuple[Value, int]], Counter[Node]]:
         """The values that a site waits for, and the bytes that each node of the backward pass sends at leisure."""
         has_backward = any(node.origin.stage == "backward" for node in graph.nodes)
@@ -100,7 +110,7 @@ class _Rounds:
                 if is_pressing:
                     pressing.add(value)
                     awaited.add((value, node.site))
-                elif self.sites.get(value, node.site) != node.site:
+                elif self._is_far(value, node):
                     leaving[value] += value.nbytes
             if isinstance(node.op, Free) and node.operands:
                 leaving[node.operands[0]] += own

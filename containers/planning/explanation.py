@@ -106,7 +106,8 @@ class Explanation:
             f"{self.hardware}, batch {self.batch_size}",
             f"Predicted step: {_ms(self.step_time)} ({shares})",
             f"{self.workers_used} of {len(self.workers)} workers run, and exchange {size_text(self.bytes_per_step)}.",
-            f"Alternatives{', with the pins' * bool(self._placement.pins)}: {others}. Within 3%, the simpler wins.",
+            f"Alternatives{', with the pins' * bool(self._placement.pins)}: {others}.",
+            "Within 3%, fewer workers win, and then fewer bytes.",
             f"The limit is {self.limit}.",
             f"The trunk runs {self.trunk}.",
         ][: None if self.workers[1:] else 2]

@@ -16,8 +16,8 @@ from containers.planning.profile import Load, Part
 _STEP, _PER_INPUT = 30_000, 5_000  # the interpreter's share of any step
 # In empty requests: a step's round trip, each worker on the driver's host, and packing or unpacking an array.
 _ROUND_TRIP, _PER_WORKER, _PER_ARRAY = 1.8, 0.3, 0.12
-_NEAR = Link(latency=12_000, bandwidth=9)  # through shared memory; the latency is mostly one worker's lag
-_HANDLING = 0.8  # nanoseconds of processor for each byte that goes through Ray
+_NEAR_LATENCY = 12_000  # through shared memory; it is mostly one worker's lag
+_COPYING, _HANDLING = 0.11, 0.8  # a byte through shared memory, and through Ray, for a processor whose pace is 1
 _THREAD_GAIN = 0.82  # what each further busy core of a host adds
 _BACKWARD = 2 / 3  # of the computing
 
@@ -52,6 +52,7 @@ class Forecaster:
         self.speeds = {worker: _speed(machines[worker], busy[machines[worker].host]) for worker in workers}
         self.lead, links = workers[0], [machines[worker].link for worker in workers]
         self._far = Link(max(link.latency for link in links), min(link.bandwidth for link in links))
+        self._copying, self._handling = (cost * machines[self.lead].pace for cost in (_COPYING, _HANDLING))
         spans = apportion(self._rows, list(self.speeds.values()))
         self.shares = {
             worker: (stop - start) / self._rows for worker, (start, stop) in zip(workers, spans, strict=True)
@@ -88,8 +89,8 @@ class Forecaster:
         """Each worker has `nbytes` to deal out among all."""
         count, crowd = len(self.workers), max(self._crowds.values())
         near, far = nbytes * (crowd - 1) / count, nbytes * (count - crowd) / count
-        latency = self._latency(2 * (count - crowd) + 1) if count > crowd else _NEAR.latency
-        copying = near / _NEAR.bandwidth + far * _HANDLING
+        latency = self._latency(2 * (count - crowd) + 1) if count > crowd else _NEAR_LATENCY
+        copying = near * self._copying + far * self._handling
         return Forecast(copying, rounds * latency, crowd * far / self._far.bandwidth, nbytes=nbytes * (count - 1))
 
     def _latency(self, messages: int) -> float:
@@ -118,9 +119,9 @@ class Forecaster:
         far = [own for own in away if self.machines[own].host != self.machines[self.lead].host]
         for own in away:
             forecast.nbytes += traffic[own]
-            forecast.computing += traffic[own] * (_HANDLING if own in far else 1 / _NEAR.bandwidth)
+            forecast.computing += traffic[own] * (self._handling if own in far else self._copying)
             forecast.bytes_on_links += traffic[own] / self._far.bandwidth * (own in far)
-        forecast.messages += rounds * (self._latency(len(far)) if far else _NEAR.latency) * bool(away)
+        forecast.messages += rounds * (self._latency(len(far)) if far else _NEAR_LATENCY) * bool(away)
         return forecast
 
     def lending(self, nbytes: float) -> Forecast:
@@ -143,7 +144,7 @@ class Forecaster:
         requests = _ROUND_TRIP + most * _PER_ARRAY
         for own, (arrays, nbytes) in feeds.items():
             requests += arrays * _PER_ARRAY + _PER_WORKER * (own not in far)
-            forecast.feeding += nbytes / (self._far if own in far else _NEAR).bandwidth
+            forecast.feeding += nbytes / self._far.bandwidth if own in far else nbytes * self._copying
         forecast.feeding += requests * self.machines[self.lead].request
         forecast.feeding += self._latency(len(far)) + self._far.latency if far else 0
         return forecast

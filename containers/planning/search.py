@@ -58,7 +58,8 @@ class Planner:
         if not (fitting := [plan for plan in plans if not plan.excess]):
             raise CapacityError(self._complaint(min(plans, key=lambda plan: plan.excess), strategy))
         fastest = min(plan.forecast.time for plan in fitting)
-        return next(plan for plan in fitting if plan.forecast.time <= fastest * MARGIN)
+        close = [plan for plan in fitting if plan.forecast.time <= fastest * MARGIN]
+        return min(close, key=lambda plan: (len(plan.placement.workers), plan.forecast.nbytes))
 
     def _complaint(self, plan: Plan, strategy: str) -> str:
         place, part = max(self.profile.parts.items(), key=lambda entry: entry[1].memory)

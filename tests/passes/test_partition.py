@@ -1,5 +1,7 @@
 """What workers send each other, and when. The answers are tested in training/test_data_parallel.py."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 
@@ -75,3 +77,25 @@ def test_gradients_leave_and_weights_return_during_the_backward_pass():
         earlier = [node.op for node in part.nodes[:last_product]]
         for kind in Send, Receive, Update, Assign:  # the last puts another worker's new weights in place
             assert any(isinstance(op, kind) for op in earlier), kind
+
+
+def duration(parts):
+    """When the last worker would end, if nodes took their cost and messages no time."""
+    queues, clocks, sent = [deque(part.nodes) for part in parts], [0.0] * len(parts), {}
+    while any(queues):
+        left = sum(map(len, queues))
+        for site, nodes in enumerate(queues):
+            while nodes and not (isinstance(op := nodes[0].op, Receive) and (op.peer, site, op.round) not in sent):
+                node = nodes.popleft()
+                if isinstance(op, Send):
+                    sent[site, op.peer, op.round] = clocks[site]
+                elif isinstance(op, Receive):
+                    clocks[site] = max(clocks[site], sent[op.peer, site, op.round])
+                else:
+                    clocks[site] += op.cost(node)
+        assert sum(map(len, queues)) < left, "the workers wait for each other"
+    return max(clocks)
+
+
+def busiest(parts):
+    return max(sum(node.op.cost(node) for node in part.nodes if not node.op.is_barrier) for part in parts)

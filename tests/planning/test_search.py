@@ -15,13 +15,13 @@ from containers.passes.place import EVERYWHERE
 from containers.planning.draft import LEAD, SPLIT, SPREAD
 from containers.planning.hardware import Link, Machine
 from containers.planning.profile import profile_of
-from containers.planning.search import Planner
+from containers.planning.search import STRATEGIES, Planner
 from containers.training.objective import Objective
 from containers.training.steps import Purpose, Recipe, Request, draw_up
 from parallel import CapacityError
 from scripts.benchmarks.models import MODELS, UNTUNED
 from tests.modules.support import raises
-from tests.passes.test_partition import sent_bytes
+from tests.passes.test_partition import busiest, duration, sent_bytes
 
 PACE = FLOPS_PER_NANOSECOND / 192  # a core of 192 GFLOP/s, whatever the width of this processor's vectors
 NEAR = Machine(pace=PACE, threads=1, memory=1e11, host=0, host_cores=64, host_memory=1e12, link=Link(5e5, 0.125))
@@ -171,3 +171,18 @@ def test_a_faster_host_leads_only_if_that_repays_the_way_there(name, worker):
     near, far = hosts(2, link=Link(1e6, 0.125))
     plan, _ = benchmark(name, [replace(near, pace=1.5 * PACE), far])
     assert plan.placement.workers == [worker]
+
+
+@pytest.mark.parametrize(
+    ("name", "trunk"), [("resnext", SPLIT), ("inception-v3", SPLIT), ("inception", LEAD), ("inception-v3", LEAD)]
+)
+def test_workers_that_share_batch_norms_compute_side_by_side_and_not_in_turns(monkeypatch, name, trunk):
+    monkeypatch.setitem(STRATEGIES, "data", (trunk, SPLIT))
+    parts = partition(benchmark(name, [NEAR] * 2, "data")[1], 2)
+    assert duration(parts) < 1.02 * busiest(parts)
+
+
+def test_of_plans_that_are_about_as_fast_the_one_that_sends_least_wins():
+    machines = [replace(NEAR, host_cores=2)] * 2
+    auto, data = (benchmark("text", machines, strategy)[0].forecast for strategy in ("auto", "data"))
+    assert auto.nbytes == data.nbytes  # with its table on one worker, it would be 1% faster and send nearly twice that
