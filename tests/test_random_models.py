@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from containers import SGD, Adam, CrossEntropyLoss, Trainer, manual_seed
+from containers.planning.draft import LEAD, SPLIT
+from containers.planning.search import STRATEGIES
 from parallel import Processes
 from tests.oracle import assert_matches_oracle
 from tests.random_models import random_model
@@ -47,6 +49,15 @@ def test_all_engines_agree_after_training(seed, serial, threads, processes, ray)
 @pytest.mark.parametrize("seed", range(500, 540))
 def test_three_processes_agree_with_serial_after_training(seed, serial, three_processes):
     expected = trained(seed, serial)
+    for name, array in trained(seed, three_processes).items():
+        np.testing.assert_allclose(array, expected[name], rtol=1e-7, atol=1e-8, err_msg=name)
+
+
+@pytest.mark.parametrize("seed", range(540, 548))
+def test_split_fan_outs_on_a_whole_trunk_agree_with_serial(seed, serial, three_processes, monkeypatch):
+    """Only "auto" makes such plans, and only for larger models."""
+    expected = trained(seed, serial)
+    monkeypatch.setitem(STRATEGIES, "branch", (LEAD, SPLIT))
     for name, array in trained(seed, three_processes).items():
         np.testing.assert_allclose(array, expected[name], rtol=1e-7, atol=1e-8, err_msg=name)
 

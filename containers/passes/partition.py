@@ -57,7 +57,7 @@ def partition(graph: Graph, workers: int, lead: int = 0, halves: bool = False) -
 
 class _Rounds:
     def __init__(self, graph: Graph) -> None:
-        self.sites = {value: piece.site for piece, value in graph.state.items()}
+        self.sites: dict[Value, int] = {value: piece.site for piece, value in graph.state.items()}
         self.sites |= {value: node.site for node in graph.nodes for value in node.outputs}
         self.work: defaultdict[int, defaultdict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
         self.mail: defaultdict[_Message, dict[Value, None]] = defaultdict(dict)
