@@ -37,20 +37,22 @@ def trained(seed, engine):
         return {"losses": np.array(losses), "output": trainer.predict(x), **model.state_dict()}
 
 
+def assert_trains_to(expected, seed, engine):
+    for name, array in trained(seed, engine).items():
+        np.testing.assert_allclose(array, expected[name], rtol=1e-7, atol=1e-8, err_msg=f"{name} on {engine}")
+
+
 @pytest.mark.parametrize("seed", range(400, 408))
 def test_all_engines_agree_after_training(seed, serial, threads, processes, ray):
     expected = trained(seed, serial)
     assert len(set(expected["losses"])) == 10
     for engine in (threads, processes, ray):
-        for name, array in trained(seed, engine).items():
-            np.testing.assert_allclose(array, expected[name], rtol=1e-7, atol=1e-8, err_msg=f"{name} on {engine}")
+        assert_trains_to(expected, seed, engine)
 
 
 @pytest.mark.parametrize("seed", range(500, 540))
 def test_three_processes_agree_with_serial_after_training(seed, serial, three_processes):
-    expected = trained(seed, serial)
-    for name, array in trained(seed, three_processes).items():
-        np.testing.assert_allclose(array, expected[name], rtol=1e-7, atol=1e-8, err_msg=name)
+    assert_trains_to(trained(seed, serial), seed, three_processes)
 
 
 @pytest.mark.parametrize("seed", range(540, 548))
@@ -58,8 +60,7 @@ def test_split_fan_outs_on_a_whole_trunk_agree_with_serial(seed, serial, three_p
     """Only "auto" makes such plans, and only for larger models."""
     expected = trained(seed, serial)
     monkeypatch.setitem(STRATEGIES, "branch", (LEAD, SPLIT))
-    for name, array in trained(seed, three_processes).items():
-        np.testing.assert_allclose(array, expected[name], rtol=1e-7, atol=1e-8, err_msg=name)
+    assert_trains_to(expected, seed, three_processes)
 
 
 @pytest.fixture(scope="module")

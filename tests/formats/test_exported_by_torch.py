@@ -32,8 +32,6 @@ def assert_trains_alike(module, x, path, **options):
 
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_weights_that_start_equal_are_not_tied(dynamo, tmp_path):
-    if dynamo:
-        pytest.importorskip("onnxscript")
     torch.manual_seed(0)
     module = nn.Sequential(nn.BatchNorm1d(4), nn.LayerNorm(4), nn.Tanh(), twice(nn.LayerNorm(4)), nn.BatchNorm1d(4))
     assert_trains_alike(module, torch.randn(6, 4), tmp_path / "model.onnx", dynamo=dynamo)
