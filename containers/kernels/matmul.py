@@ -25,7 +25,7 @@ from containers.kernels.tiles import PANEL_VECTORS, SLAB, STRIP, Panels, multipl
 
 _STRIP_PITCH = SLAB + 16  # not a power of two, to spread the rows over the cache sets
 STRIP_ROOM = STRIP * _STRIP_PITCH
-_WORTH_TRANSPOSING = 8  # panels that read a strip
+_WORTH_TRANSPOSING = 6  # panels that read a strip
 _PANEL_ROW = Static((1, PANEL_VECTORS))
 _PACKING_LEAD = 4  # rows
 
@@ -92,7 +92,7 @@ def product(
     batch: Batch,
     rows: Grid,
     columns: Grid,
-    depth: int,
+    depth: Grid,
     finish: Finish,
 ) -> None:
     """c = finish(a @ b) for each matrix of a batch, of which `first` has the first a, b and c.
@@ -108,11 +108,11 @@ def product(
         top, height = block_of(rows, item // columns.blocks)
         column, width = block_of(columns, item)
         result, ending = at(c, top, column), finish_at(finish, top, column)
-        for done in range(0, depth, SLAB):
-            slab = min(SLAB, depth - done)
+        for done in range(0, depth.size, depth.block):
+            slab = min(depth.block, depth.size - done)
             panels = panels_at(strip + STRIP_ROOM, slab, width)
             pack(corner(b, done, column), panels, slab, width)
-            part = instalment(ending, result, done == 0, done + slab == depth)
+            part = instalment(ending, result, done == 0, done + slab == depth.size)
             for row in range(0, height, STRIP):
                 left, count = corner(a, top + row, done), min(STRIP, height - row)
                 _multiply_strip(left, strip, panels, at(result, row, 0), count, width, slab, finish_at(part, row, 0))

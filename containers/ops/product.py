@@ -73,11 +73,12 @@ class _Product(Op):
         (height, width), depth, itemsize = y.shape[-2:], a.shape[-1 - self.transpose_a], y.dtype.itemsize
         sizes = (1, 1, *y.shape[:-2])[-2:]
         outer, inner = zip(*((0, 0, *view.strides[:-2])[-2:] for view in (a, b, y)), strict=True)
-        panel, slab, shares = PANEL_BYTES // itemsize, min(depth, SLAB), ceil_div(code.shares, math.prod(sizes))
+        panel, shares = PANEL_BYTES // itemsize, ceil_div(code.shares, math.prod(sizes))
         # A weight's gradient is shared out by rows, as its update is, so that each thread keeps its part of the weight.
         by_rows = height > 2 * width or (self.transpose_a and (height >= width or depth < _ROWS_PER_PACKING))
         row_pieces = min(shares, max(1, height // _ROWS_PER_PACKING)) if by_rows else 1
-        packed_bytes = _PACKED_BYTES * (1 + self.transpose_a)  # a transposed left operand is copied for each block
+        # A transposed left operand is copied for each block of columns, so those are shallow, large and few.
+        slab, packed_bytes = min(depth, SLAB // (1 + self.transpose_a)), _PACKED_BYTES * (1 + self.transpose_a)
         across = ceil_div(shares, row_pieces)
         columns = cut(
             width,
@@ -87,7 +88,7 @@ class _Product(Op):
         columns = blocks_of(width, max(columns.block, min(panel, width)))
         rows = cut(height, max(row_pieces, min(ceil_div(shares, columns.blocks), ceil_div(height, STRIP))), 2)
         first = _strided(a, self.transpose_a), _strided(b, self.transpose_b), Matrix(y.pointer, y.strides[-2])
-        binding = product(first, Batch(sizes[1], outer, inner), rows, columns, depth, finish)
+        binding = product(first, Batch(sizes[1], outer, inner), rows, columns, blocks_of(depth, slab), finish)
         scratch = (STRIP_ROOM + slab * round_up(columns.block, panel)) * itemsize
         code.call(binding, math.prod(sizes) * rows.blocks * columns.blocks, scratch=scratch)
 
