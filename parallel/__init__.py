@@ -1,5 +1,6 @@
 """Where work runs: threads, local processes or a Ray cluster. This package knows arrays and callables, not models."""
 
+from parallel.arrays import is_unused
 from parallel.cores import host_memory, process_memory
 from parallel.engine import Arguments, Engine, Residents, Site, Task
 from parallel.errors import Aborted, CapacityError, WorkerError
@@ -32,5 +33,6 @@ __all__ = [
     "engine_or_default",
     "fingerprint",
     "host_memory",
+    "is_unused",
     "process_memory",
 ]

@@ -1,11 +1,19 @@
 """Arrays on their way between processes."""
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 type Array = NDArray[Any]
+
+_UNSHARED = (lambda entry: sys.getrefcount(entry[1]))((0, np.empty(0)))  # the count for what only a tuple holds
+
+
+def is_unused(entry: tuple[Any, Array]) -> bool:
+    """Whether only this tuple refers to its array, as every view of that would."""
+    return sys.getrefcount(entry[1]) == _UNSHARED
 
 
 class Form(NamedTuple):

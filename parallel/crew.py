@@ -48,8 +48,9 @@ class Crew(ABC):
 
     @contextlib.contextmanager
     def _conversation(self) -> Iterator[None]:
-        """One that is broken off cannot be taken up again, so that ends the workers. One Ctrl-C does not break it."""
-        with self.lock, DeferredInterrupt():
+        """One that is broken off cannot be taken up again, so that ends the workers. If they have residents to lose,
+        one Ctrl-C does not break it."""
+        with self.lock, DeferredInterrupt() if self.tenants else contextlib.nullcontext():
             if not self.is_alive:
                 raise WorkerError("the workers are gone")
             try:

@@ -6,7 +6,6 @@ descriptors. Arrays that lie in shared memory go by reference, and all else in o
 
 import errno
 import functools
-import io
 import pickle
 import socket
 from collections.abc import Callable
@@ -14,49 +13,38 @@ from typing import Any
 
 import numpy as np
 
-from parallel.arrays import Array, Form
+from parallel.arrays import Array
 from parallel.shared import Heap, Mappings
 from parallel.shipping import QuickPickler
 
 _HEADER_BYTES, _MOST_BLOCKS, _ALIGNMENT = 1024, 128, 64
 _INLINE_BYTES = 4096
+_BLOCK = pickle.PickleBuffer(bytearray())  # stands for memory that the reader supplies
 
 
 class _Packer(QuickPickler):
+    """It writes each array as a view of a block. Block 0 is the message's own body."""
+
     def __init__(self, heap: Heap) -> None:
-        super().__init__()
+        super().__init__(lambda buffer: buffer is not _BLOCK)
         self.heap, self.size = heap, 0
         self.descriptors: dict[int, int] = {}
-        self.staged: list[tuple[Array, Form, int]] = []
+        self.blocks: list[int] = []  # of each array in turn
+        self.staged: list[tuple[Array, int, Any]] = []
 
     def reducer_override(self, item: Any) -> Any:
         if not isinstance(item, np.ndarray):
-            return super().reducer_override(item)
+            return NotImplemented if item is np.ndarray else super().reducer_override(item)
+        strides: Any = item.strides
         if item.size and (place := self.heap.locate(item)):
-            block = self.descriptors.setdefault(place[0], len(self.descriptors) + 1)
-            return _array_at, (block, item.shape, item.dtype.str, place[1], item.strides, None)
-        self.staged.append((item, form := Form.of(item), offset := self.size))
-        self.size += -(-item.nbytes // _ALIGNMENT) * _ALIGNMENT
-        return _array_at, (0, form.shape, item.dtype.str, offset, None, form.axes)
-
-
-def _array_at(
-    blocks: list[Array], borrow: bool, block: int, shape: Any, dtype: str, offset: int, strides: Any, axes: Any
-) -> Array:
-    """A pickle has all but the first two arguments."""
-    array = np.ndarray(shape, dtype, blocks[block], offset, strides)
-    array = array.transpose(axes) if axes else array
-    return array if borrow else array.copy("K")
-
-
-class _Unpacker(pickle.Unpickler):
-    def __init__(self, blocks: list[Array], start: int, stop: int, borrow: bool) -> None:
-        super().__init__(io.BytesIO(blocks[0][start:stop].data))
-        self._array_at = functools.partial(_array_at, blocks, borrow)
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        return self._array_at if found is _array_at else found
+            descriptor, offset = place
+            self.blocks.append(self.descriptors.setdefault(descriptor, len(self.descriptors) + 1))
+        else:
+            offset, strides = self.size, None if item.flags.c_contiguous else np.empty_like(item).strides
+            self.size += -(-item.nbytes // _ALIGNMENT) * _ALIGNMENT
+            self.staged.append((item, offset, strides))
+            self.blocks.append(0)
+        return np.ndarray, (item.shape, item.dtype.str, _BLOCK, offset, strides)
 
 
 class Post:
@@ -69,14 +57,14 @@ class Post:
         raises `ConnectionError`."""
         with self.heap.lock:
             packer = _Packer(self.heap)
-            pickled = np.frombuffer(packer.dumps(content), np.uint8)
-            size = packer.size + pickled.size
-            body = np.empty(size, np.uint8) if size <= _INLINE_BYTES else self.heap.allocate(size)
-            body[packer.size :] = pickled
-            for array, form, offset in packer.staged:
-                form.over(body, offset)[...] = array
-            place = self.heap.locate(body)
-            note = pickle.dumps((header, packer.size, size, None if place else body.tobytes()))
+            pickled = packer.dumps(content) + bytes(packer.blocks)
+            size = packer.size + len(pickled)
+            body = bytearray(size) if size <= _INLINE_BYTES else self.heap.allocate(size)
+            memoryview(body)[packer.size :] = pickled
+            for array, offset, strides in packer.staged:
+                np.ndarray(array.shape, array.dtype, body, offset, strides)[...] = array
+            place = None if isinstance(body, bytearray) else self.heap.locate(body)
+            note = pickle.dumps((header, packer.size, size - len(packer.blocks), size, None if place else body))
             try:
                 socket.send_fds(self.outboxes[to], [note], [*(place[:1] if place else ()), *packer.descriptors])
             except OSError as error:
@@ -88,12 +76,9 @@ class Post:
     def receive(self) -> tuple[Any, Callable[[bool], Any]]:
         """The next header, and a function for its content. That copies the arrays, unless told to borrow them."""
         note, descriptors, _, _ = socket.recv_fds(self.inbox, _HEADER_BYTES + _INLINE_BYTES, _MOST_BLOCKS)
-        header, start, stop, inline = pickle.loads(note)
-        blocks = [
-            *([np.frombuffer(bytearray(inline), np.uint8)] if inline else ()),
-            *map(self._mappings.attach, descriptors),
-        ]
-        return header, functools.partial(_read, blocks, start, stop)
+        header, start, stop, size, inline = pickle.loads(note)
+        blocks = [*([inline] if inline else ()), *map(self._mappings.attach, descriptors)]
+        return header, functools.partial(_read, blocks, start, stop, size)
 
     def close(self) -> None:
         for end in (self.inbox, *self.outboxes.values()):
@@ -101,5 +86,8 @@ class Post:
         self.heap.close()
 
 
-def _read(blocks: list[Array], start: int, stop: int, borrow: bool) -> Any:
-    return _Unpacker(blocks, start, stop, borrow).load()
+def _read(blocks: list[Any], start: int, stop: int, size: int, borrow: bool) -> Any:
+    """The body has the arrays that were copied, from `start` the pickle, and from `stop` each array's block."""
+    body = memoryview(blocks[0])[:size]
+    blocks = blocks if borrow else list(map(bytearray, (body, *blocks[1:])))
+    return pickle.loads(body[start:stop], buffers=map(blocks.__getitem__, body[stop:]))

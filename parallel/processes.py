@@ -7,7 +7,7 @@ import socket
 import subprocess
 import threading
 import weakref
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,9 +22,11 @@ from parallel.lifeline import spawn
 from parallel.pool import Pool
 from parallel.post import Post
 from parallel.pulse import SILENCE_SECONDS, Silence, heartbeat_of
+from parallel.shipping import Shipped
 from parallel.worker import DRIVER
 
 _WORTH_A_BLOCK = 64 << 10  # bytes
+_SHELF = 4096  # functions
 
 
 class Processes(Engine):
@@ -74,6 +76,7 @@ class _Crew(Crew):
         pairs = {number: socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM) for number in range(DRIVER, workers)}
         super().__init__(workers, Post(pairs[DRIVER][0], {number: outbox for number, (_, outbox) in pairs.items()}))
         self._processes: list[subprocess.Popen[bytes]] = []
+        self._shelves: list[dict[bytes, int]] = [{} for _ in range(workers)]
         self._silences = [Silence() for _ in range(workers)]
         self._ending = weakref.finalize(self, _stop, os.getpid(), self._processes, self.post)
         outboxes = [outbox.fileno() for outbox in self.post.outboxes.values()]
@@ -106,27 +109,40 @@ class _Crew(Crew):
                 (index, task), worker = waiting.popleft(), idle.popleft()
                 with self.post.heap.lock:
                     running[worker] = index, (outputs := list(map(self._shared, task.outputs)))
-                    self._request(
-                        worker, "run", 0, (task.function, [copies.get(id(x), x) for x in task.inputs], outputs)
-                    )
+                    inputs = [copies.get(id(x), x) for x in task.inputs]
+                    self._request(worker, "run", 0, (*self._shelved(worker, task.function), inputs, outputs))
                 continue
             worker, reply = self._reply()
             index, written = running.pop(worker)
             idle.append(worker)
             if isinstance(reply, Failure):
                 failures[index] = reply
+                self._shelves[worker].clear()  # it may not have got as far as to keep the function
             for output, stand_in in zip(tasks[index].outputs, written, strict=True):
                 if stand_in is not output:
                     output[...] = stand_in
         return [failures[index] for index in sorted(failures)]
 
+    def _shelved(self, worker: int, function: object) -> tuple[int, object]:
+        """A place on the worker's shelf, and what to put there. A shipped function cannot change, so it goes once."""
+        shelf = self._shelves[worker]
+        if not isinstance(function, Shipped):
+            return len(shelf), function
+        if function.identity in shelf:
+            return shelf[function.identity], None
+        if len(shelf) == _SHELF:
+            shelf.clear()
+        return shelf.setdefault(function.identity, len(shelf)), function
+
     def _copied_once(self, inputs: list[Array]) -> dict[int, Array]:
         """By their ids, shared copies of the large arrays that several tasks read."""
-        uses = Counter(map(id, inputs))
-        copies = {}
+        seen, copies = set(), {}
         for x in inputs:
-            if uses.pop(id(x), 0) > 1 and x.nbytes >= _WORTH_A_BLOCK and (copy := self._shared(x)) is not x:
-                copies[id(x)], copy[...] = copy, x
+            if x.nbytes >= _WORTH_A_BLOCK and id(x) in seen and id(x) not in copies:
+                copies[id(x)] = copy = self._shared(x)
+                if copy is not x:
+                    copy[...] = x
+            seen.add(id(x))
         return copies
 
     def _shared(self, output: Array) -> Array:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from parallel.sources import is_users
 
-_CODE, _SCALARS = (type, types.FunctionType), (numbers.Number, str, types.NoneType)
+_CODE = (type, types.FunctionType)
 _FEW = 256  # members of a container that are looked at
 
 
@@ -93,10 +93,16 @@ def _reached(code: Any) -> Iterator[tuple[Any, str, Any]]:
 
 
 def _is_small(value: Any) -> bool:
-    if type(value) in (list, tuple, dict) and len(value) <= _FEW:
+    kind: type = type(value)
+    if kind in (list, tuple, dict) and len(value) <= _FEW:
         members = value.values() if isinstance(value, dict) else value
-        return all(isinstance(own, _SCALARS) for own in members)
-    return isinstance(value, _SCALARS)
+        return all(map(_is_scalar, map(type, members)))
+    return _is_scalar(kind)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_scalar(kind: type) -> bool:
+    return issubclass(kind, (numbers.Number, str, types.NoneType))
 
 
 class Names(NamedTuple):

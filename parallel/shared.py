@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from parallel.arrays import Array
+from parallel.arrays import Array, is_unused
 
 _OPEN_BLOCKS = 64
 _IDLE_BYTES = 512 << 20
@@ -36,53 +36,40 @@ def _anonymous_file() -> int:
 
 
 class Block:
+    """The base of an array of all its bytes, which is in turn the base of every view of them."""
+
     def __init__(self, descriptor: int, size: int) -> None:
-        self.size, self.address = (
-            size,
-            _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor, 0),
-        )
+        self.address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, descriptor, 0)
         if self.address == -1:
             raise MemoryError(f"could not map {size} bytes of shared memory: {os.strerror(ctypes.get_errno())}")
+        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (self.address, False)}
         weakref.finalize(self, _libc.munmap, self.address, size).atexit = False
-
-
-class _Lease:
-    """The base of all arrays in a block. The block is free again when this is gone."""
-
-    def __init__(self, block: Block) -> None:
-        self.block = block
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": "|u1",
-            "shape": (block.size,),
-            "data": (block.address, False),
-        }
 
 
 class Heap:
     """The blocks that this process makes. Recent ones stay open and are reused, since fresh pages are slow."""
 
     def __init__(self) -> None:
-        self._open: OrderedDict[Block, tuple[int, weakref.ref[_Lease]]] = OrderedDict()
+        self._open: OrderedDict[Block, tuple[int, Array]] = OrderedDict()  # each with its descriptor and its bytes
         self.lock = threading.RLock()  # hold it to keep the descriptors from `locate` open
         weakref.finalize(self, _close_blocks, self._open)
 
     def allocate(self, nbytes: int) -> Array:
         with self.lock:
-            idle = [block for block, (_, lease) in self._open.items() if lease() is None]
-            fitting = [block for block in idle if nbytes <= block.size <= 2 * nbytes + mmap.PAGESIZE]
-            if fitting:
-                descriptor, _ = self._open.pop(block := fitting[-1])
-            else:
-                while idle and (sum(block.size for block in idle) > _IDLE_BYTES or len(self._open) >= _OPEN_BLOCKS):
-                    os.close(self._open.pop(idle.pop(0))[0])
-                if len(self._open) >= _OPEN_BLOCKS:  # its arrays stay good, as private memory
-                    os.close(self._open.popitem(last=False)[1][0])
-                descriptor, size = _anonymous_file(), max(nbytes, mmap.PAGESIZE)
-                os.ftruncate(descriptor, size)
-                block = Block(descriptor, size)
-            self._open[block] = descriptor, weakref.ref(lease := _Lease(block))
-            return np.asarray(lease)[:nbytes]
+            idle = [(block, entry[1].size) for block, entry in self._open.items() if is_unused(entry)]
+            for block, size in reversed(idle):
+                if nbytes <= size <= 2 * nbytes + mmap.PAGESIZE:
+                    self._open.move_to_end(block)
+                    return self._open[block][1][:nbytes]
+            while idle and (sum(size for _, size in idle) > _IDLE_BYTES or len(self._open) >= _OPEN_BLOCKS):
+                os.close(self._open.pop(idle.pop(0)[0])[0])
+            if len(self._open) >= _OPEN_BLOCKS:  # its arrays stay good, as private memory
+                os.close(self._open.popitem(last=False)[1][0])
+            descriptor, size = _anonymous_file(), max(nbytes, mmap.PAGESIZE)
+            os.ftruncate(descriptor, size)
+            memory = np.asarray(block := Block(descriptor, size))
+            self._open[block] = descriptor, memory
+            return memory[:nbytes]
 
     def locate(self, array: Array) -> tuple[int, int] | None:
         """The descriptor of the block that `array` lies in, and its offset there, if it can be shared."""
@@ -90,17 +77,17 @@ class Heap:
         while isinstance(base, np.ndarray):
             base = base.base
         with self.lock:
-            if not isinstance(base, _Lease) or base.block not in self._open:
+            if not isinstance(base, Block) or base not in self._open:
                 return None
-            self._open.move_to_end(base.block)
-            return self._open[base.block][0], array.ctypes.data - base.block.address
+            self._open.move_to_end(base)
+            return self._open[base][0], array.ctypes.data - base.address
 
     def close(self) -> None:
         with self.lock:
             _close_blocks(self._open)
 
 
-def _close_blocks(blocks: OrderedDict[Block, tuple[int, weakref.ref[_Lease]]]) -> None:
+def _close_blocks(blocks: OrderedDict[Block, tuple[int, Array]]) -> None:
     while blocks:
         os.close(blocks.popitem()[1][0])
 
@@ -119,7 +106,7 @@ class Mappings:
             if status.st_ino not in self._memory:
                 while self._memory and (self._bytes > _IDLE_BYTES or len(self._memory) > 4 * _OPEN_BLOCKS):
                     self._bytes -= self._memory.popitem(last=False)[1].size
-                self._memory[status.st_ino] = np.asarray(_Lease(Block(descriptor, status.st_size)))
+                self._memory[status.st_ino] = np.asarray(Block(descriptor, status.st_size))
                 self._bytes += status.st_size
             self._memory.move_to_end(status.st_ino)
             return self._memory[status.st_ino]

@@ -7,6 +7,7 @@ import sys
 import types
 import uuid
 from collections import ChainMap
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import cloudpickle
@@ -24,9 +25,9 @@ class QuickPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     dispatch_table: ClassVar = ChainMap(REDUCERS, *cloudpickle.Pickler.dispatch_table.maps)
 
-    def __init__(self) -> None:
+    def __init__(self, is_in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> None:
         self._stream = io.BytesIO()
-        super().__init__(self._stream, pickle.HIGHEST_PROTOCOL)
+        super().__init__(self._stream, pickle.HIGHEST_PROTOCOL, is_in_band)
 
     def dumps(self, content: object) -> bytes:
         self.dump(content)
@@ -54,7 +55,7 @@ class Shipped:
                 f"{name} could not be sent to a worker: all that a layer holds or refers to must be picklable"
             )
             raise
-        self.name, self._identity = name, uuid.uuid4().bytes
+        self.name, self.identity = name, uuid.uuid4().bytes
         self._imports = _imports_for(frozenset(pickler.modules), tuple(sys.path))
 
     def open(self) -> Any:
@@ -74,10 +75,10 @@ class Shipped:
         return self.open()(*arguments)
 
     def __hash__(self) -> int:
-        return hash(self._identity)
+        return hash(self.identity)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Shipped) and other._identity == self._identity
+        return isinstance(other, Shipped) and other.identity == self.identity
 
 
 _open_once = functools.lru_cache(maxsize=4096)(Shipped.unpickle)
@@ -120,7 +121,8 @@ class _Noter(QuickPickler):
 def fingerprint(content: object) -> bytes:
     """Bytes that change whenever what would be shipped does, at a fraction of the cost."""
     try:
-        return _Fingerprinter().dumps_with_settings(content)
+        pickled = (pickler := _Fingerprinter()).dumps(content)
+        return pickled + pickle.dumps([(id(owner), *rest) for owner, *rest in settings_of(pickler.code)[0]])
     except Exception:  # shipping it will say why
         return uuid.uuid4().bytes
 

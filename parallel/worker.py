@@ -36,6 +36,9 @@ class Worker:
         self._unread: dict[Address, Callable[[], Sequence[Array]]] = {}
         self._sent: list[object] = []  # the driver sends the next request only when all this has been read
         self._residents: dict[int, object] = {}
+        self._shelf: dict[
+            int, Callable[..., None]
+        ] = {}  # tasks' functions, so that the driver need not send them again
 
     def serve(self) -> None:
         """Obey a driver on this host."""
@@ -73,8 +76,10 @@ class Worker:
                 self.send(peer, ABORT, [])
         return result
 
-    def _run(self, function: Callable[..., None], inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        function(self.pool, inputs, outputs)
+    def _run(self, place: int, function: Callable[..., None] | None, *arrays: Sequence[Array]) -> None:
+        if function is not None:
+            self._shelf[place] = function
+        self._shelf[place](self.pool, *arrays)
 
     def _serve_resident(self, verb: str, number: int, *request: Any) -> Any:
         if verb == "call":

@@ -178,19 +178,20 @@ class Frame:
         if not view.size:
             return np.empty(view.shape, view.dtype)
         itemsize = view.dtype.itemsize
+        strides = tuple([stride * itemsize for stride in view.strides])
         if view.region in program.offsets:
             memory, start = self._arena, program.offsets[view.region]
         elif view.region in program.kept_offsets:
             memory, start = self._tables.kept, program.kept_offsets[view.region]
+        elif view.region in program.bound:
+            memory, start = program.bound[view.region], 0
         else:
-            whole = (
-                program.bound[view.region]
-                if view.region in program.bound
-                else self._arrays[program.external[view.region]]
-            )
-            memory, start = whole if whole.flags.c_contiguous else _span(whole), 0
-        strides = [stride * itemsize for stride in view.strides]
-        array = np.ndarray(view.shape, view.dtype, memory, start + view.offset * itemsize, strides)
+            memory, start = self._arrays[program.external[view.region]], 0
+        if (view.shape, strides, view.dtype) == (memory.shape, memory.strides, memory.dtype):
+            array = memory.view()
+        else:
+            memory = memory if memory.flags.c_contiguous else _span(memory)
+            array = np.ndarray(view.shape, view.dtype, memory, start + view.offset * itemsize, strides)
         array.flags.writeable = writable
         return array
 

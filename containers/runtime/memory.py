@@ -2,7 +2,6 @@
 
 import bisect
 import math
-import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -14,11 +13,11 @@ from containers.graph.values import Array, DType, Shape
 from containers.graph.views import Region
 from containers.kernels.grid import round_up
 from containers.kernels.machine import CACHE_LINE
+from parallel import is_unused
 
 BYTE = np.dtype(np.uint8)
 _IDLE_ARENAS = 4
 _RECENT_RESULTS, _RECYCLED_BYTES = 8, range(96 << 10, 32 << 20)
-_UNSHARED = (lambda entry: sys.getrefcount(entry[1]))((0, np.empty(0)))  # the count for what only a tuple holds
 
 
 def plan_offsets(lifetimes: Mapping[Region, tuple[int, int]]) -> tuple[dict[Region, int], int]:
@@ -94,7 +93,7 @@ class Results:
     would often hand it back to the system, and fresh pages cost more than the pass that fills them."""
 
     def __init__(self) -> None:
-        self._recent: deque[tuple[int, Array, int]] = deque(maxlen=_RECENT_RESULTS)
+        self._recent: deque[tuple[int, Array]] = deque(maxlen=_RECENT_RESULTS)  # with where each is aligned
         self._lock = threading.Lock()
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
@@ -102,10 +101,9 @@ class Results:
             return np.empty(shape, dtype)
         with self._lock:
             for entry in self._recent:
-                # Every view of a result refers to its memory.
-                if entry[0] == nbytes and sys.getrefcount(entry[1]) == _UNSHARED:
+                if entry[1].size == nbytes + CACHE_LINE and is_unused(entry):
                     break
             else:
                 memory = np.empty(nbytes + CACHE_LINE, BYTE)
-                self._recent.append(entry := (nbytes, memory, -memory.ctypes.data % CACHE_LINE))
-            return np.ndarray(shape, dtype, entry[1], entry[2])
+                self._recent.append(entry := (-memory.ctypes.data % CACHE_LINE, memory))
+            return np.ndarray(shape, dtype, entry[1], entry[0])
