@@ -9,6 +9,7 @@ from containers.graph.graph import Branch, Free, Graph, Node, Origin, traffic_co
 from containers.graph.stored import Parameter
 from containers.graph.values import Value
 from containers.kernels.compiler import only_pricing
+from containers.kernels.machine import VECTOR_BYTES
 from containers.modules.optimizer import Optimizer
 from containers.ops.custom import Custom, CustomLoss
 from containers.ops.normalize import Moments
@@ -20,10 +21,11 @@ from containers.runtime.layout import Layouts
 from containers.runtime.schedule import Schedule
 
 PINNED = "."  # it begins the name of a fan-out that stands for the parts of the trunk on one worker; no path does
-_IN_CACHE = 0.45  # of its cost, since an update runs while its gradient and weights are still there
-_WARM, _COLD = 0.86, 1.22  # what operations take of their cost in a tiny step, and in one that outgrows the cache
-_CACHE_BYTES = 32e6
-_CALL, _USER_CALL = 600, 40_000  # nanoseconds for a kernel to start, and at least for a user's Python
+# What operations take of their cost: for arithmetic, and for traffic in a tiny step and in one that outgrows the cache.
+_ARITHMETIC, _WARM, _COLD = 1.17, 0.4, 1.6
+_CACHE_BYTES = 16e6
+_IN_CACHE = 0.45  # of an update's traffic, since it runs while its gradient and weights are still there
+_CALL, _USER_CALL = 620, 40_000  # nanoseconds for a kernel to start, and at least for a user's Python
 
 
 @dataclass
@@ -186,25 +188,13 @@ class _Profiler:
             )
 
     def add_times(self, step: Graph) -> None:
-        layouts, costs = Layouts(step, {}), Counter[Node]()
-        with only_pricing():
-            acts = Schedule(layouts, 1).acts
-        for act in acts:
-            for node, call in (entry for phase in act.phases for entry in phase):
-                costs[node] += round(call.cost + _CALL)
-            costs.update(
-                {
-                    node: round(3 * node.op.cost(node)) + _USER_CALL // (1 if node.op.can_fail else 4)
-                    for node in act.interpreted
-                }
-            )
+        layouts = Layouts(step, {})
         like_weights = _like_weights(layouts.nodes, step.state.values())
         footprint = sum(part.memory + part.load.activations for part in self.parts.values())  # for their gradients
-        coldness = _WARM + (_COLD - _WARM) * min(footprint / _CACHE_BYTES, 1)
-        for node, cost in costs.items():
+        for node, whole in _times(layouts, _WARM + (_COLD - _WARM) * min(footprint / _CACHE_BYTES, 1)).items():
             for _, path, share in node.origin.shared or [("", node.origin.path, 1)]:
                 origin = self._origins.get(path, node.origin) if node.origin.shared else node.origin
-                load, time = self.parts[self._place(origin)].load, cost * share * coldness
+                load, time = self.parts[self._place(origin)].load, whole * share
                 if path in self._table_paths:
                     load.table_time += time * (_IN_CACHE if getattr(node.op, "every_row", False) else 1)
                 elif node.origin.stage == "update":
@@ -215,6 +205,29 @@ class _Profiler:
                     own = [value for value in (*node.operands, *node.outputs) if value in like_weights]
                     load.fixed += (fixed := min(time, (2 * traffic_cost(_nbytes(own)) + _CALL) * share))
                     load.per_rows += time - fixed
+
+
+def _times(layouts: Layouts, coldness: float) -> dict[Node, float]:
+    times = defaultdict[Node, float](float)
+    with only_pricing():
+        acts = Schedule(layouts, 1).acts
+    costs = defaultdict[Node, float](float)
+    for node, call in (entry for act in acts for phase in act.phases for entry in phase):
+        costs[node] += call.cost
+        times[node] += _CALL
+    for node, cost in costs.items():
+        values = (*node.operands, *node.outputs)
+        traffic = min(cost, traffic_cost(_nbytes(values)))
+        times[node] += _ARITHMETIC * (cost - traffic) + coldness * (traffic + traffic_cost(sum(map(_ragged, values))))
+    for node in (node for act in acts for node in act.interpreted):
+        times[node] += 3 * node.op.cost(node) + _USER_CALL / (1 if node.op.can_fail else 4)
+    return times
+
+
+def _ragged(value: Value) -> int:
+    """An image whose channels are no whole vectors takes as long as if each pixel had one more."""
+    is_ragged = value.rank > 2 and value.shape[1] * value.dtype.itemsize % VECTOR_BYTES
+    return value.size // value.shape[1] * VECTOR_BYTES if is_ragged else 0
 
 
 def _nbytes(values: Iterable[Value]) -> int:
