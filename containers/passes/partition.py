@@ -74,7 +74,10 @@ class _Rounds:
                 turn = max(turn, born[value])
                 if self._is_far(value, node):
                     delivery, ready = (value, node.site), max(born[value], 0 if value in states else swap)
-                    sent = posted.setdefault(delivery, ready + (delivery not in awaited))
+                    due = ready + (delivery not in awaited)
+                    if not value.size:
+                        due = self._first_mail(self.sites[value], node.site, born[value], due)
+                    sent = posted.setdefault(delivery, due)
                     self.mail[_Message(self.sites[value], node.site, sent)][value] = None
                     turn = max(turn, sent + 1)
                     if value in states:
@@ -94,6 +97,10 @@ class _Rounds:
                 unsent[node.site] += bulk[node]
                 if unsent[node.site] >= bucket:
                     floors[node.site], unsent[node.site] = turn + 1, 0
+
+    def _first_mail(self, sender: int, receiver: int, earliest: int, latest: int) -> int:
+        """The round for a token, which is not worth a message of its own if another goes that way in time."""
+        return next((n for n in range(earliest, latest) if _Message(sender, receiver, n) in self.mail), latest)
 
     def _is_far(self, value: Value, reader: Node) -> bool:
         return self.sites.get(value, reader.site) != reader.site

@@ -14,17 +14,22 @@ from containers.ops.product import Product
 from containers.ops.updates import Update
 from containers.passes.partition import partition
 from containers.passes.place import EVERYWHERE, Placement
+from containers.planning.profile import profile_of
+from containers.planning.search import Planner
 from containers.training.objective import Objective
 from containers.training.steps import Purpose, Recipe, Request, draw_up
 from tests.modules.test_concat import inception
 
 
-def parts_of(model, x, y, workers=2, loss=None, sync_batch_norm=True):
+def parts_of(model, x, y, workers=2, loss=None, sync_batch_norm=True, strategy="data"):
+    def place(sketch):
+        if strategy == "data":
+            return Placement(range(workers), [1] * workers, EVERYWHERE)
+        return Planner(profile_of(sketch, {}), nn.Cluster(workers).machines(), {}, True).best(strategy).placement
+
     recipe = Recipe(model, Objective(loss or nn.CrossEntropyLoss(), None), [nn.Adam()], None, sync_batch_norm)
     request = Request(Purpose.STEP, False, *(Signature.of(*arrays_of(data, "data")) for data in (x, y)))
-    return partition(
-        draw_up(recipe, request, lambda _: Placement(range(workers), [1] * workers, EVERYWHERE)).graph, workers
-    )
+    return partition(draw_up(recipe, request, place).graph, workers)
 
 
 def sends(part):
@@ -77,6 +82,14 @@ def test_gradients_leave_and_weights_return_during_the_backward_pass():
         earlier = [node.op for node in part.nodes[:last_product]]
         for kind in Send, Receive, Update, Assign:  # the last puts another worker's new weights in place
             assert any(isinstance(op, kind) for op in earlier), kind
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_spread_towers_take_one_message_each_way(workers):
+    model = nn.Sequential(nn.Concat(*(nn.Linear(8, 32) for _ in range(workers))), nn.Linear(32 * workers, 2))
+    lead, *others = parts_of(model, np.zeros((4, 8), "float32"), np.zeros(4, int), workers, strategy="branch")
+    assert sorted(node.op.peer for node in sends(lead)) == list(range(1, workers))
+    assert all([node.op.peer for node in sends(part)].count(0) == 1 for part in others)
 
 
 def duration(parts):
