@@ -5,10 +5,11 @@ from parallel.cores import host_memory, process_memory
 from parallel.engine import Arguments, Engine, Residents, Site, Task
 from parallel.errors import Aborted, CapacityError, WorkerError
 from parallel.interrupts import DeferredInterrupt, OrderlyInterrupt
+from parallel.pickling import QuickPickler
 from parallel.pool import Pool
 from parallel.processes import Processes
 from parallel.ray_engine import Ray
-from parallel.shipping import QuickPickler, Shipped, fingerprint
+from parallel.shipping import Shipped, fingerprint
 from parallel.threads import Serial, Threads, default_engine, engine_or_default
 
 __all__ = [

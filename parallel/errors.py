@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from parallel.shipping import QuickPickler
+from parallel.pickling import QuickPickler
 
 
 class WorkerError(RuntimeError):

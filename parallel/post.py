@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from parallel.arrays import Array
+from parallel.pickling import QuickPickler
 from parallel.shared import Heap, Mappings
-from parallel.shipping import QuickPickler
 
 _HEADER_BYTES, _MOST_BLOCKS, _ALIGNMENT = 1024, 128, 64
 _INLINE_BYTES = 4096

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from parallel.arrays import Array, pack, unpack
-from parallel.shipping import QuickPickler
+from parallel.pickling import QuickPickler
 
 # An argument of up to 100 KiB travels inside its call, at twice the speed of the object store or more.
 _INLINE_BYTES, _MOST_INLINE_BYTES = 96 << 10, 8 << 20

@@ -1,46 +1,75 @@
-"""The globals and class attributes that users' code reads, as they are now.
+"""The globals and class attributes that users' code reads, as they are now. Functions and methods are among them.
 
-A worker imports a user's module afresh, and would otherwise miss whatever the script has set in it since.
+A worker imports a user's module afresh. It would otherwise miss whatever the script has set in it since, and run any
+edit to the file that the script has not loaded.
 """
 
 import contextlib
-import dis
-import functools
-import itertools
-import numbers
 import pickle
 import sys
 import types
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
 from typing import Any, NamedTuple
 
+from parallel.marks import BOOKKEEPING, home_of, is_own, is_scalar, is_scripts, mark_of, names_in
+from parallel.pickling import NotingPickler, travels_by_value
 from parallel.sources import is_users
 
-_CODE = (type, types.FunctionType)
-_FEW = 256  # members of a container that are looked at
+_FEW = 256  # members of a container that counts as small
 
 
 class Setting(NamedTuple):
     owner: Any  # a module or a class
     name: str
-    pickled: bytes
+    mark: bytes  # hashed, on its way to a worker
+    value: Any  # pickled, on that way
+
+    def packed(self, met: list[Any]) -> Setting | None:
+        """What cannot travel is for the worker's own import to make. Adds the code and modules in it to `met`."""
+        try:
+            pickled = (pickler := _Definer()).dumps(self.value)
+        except Exception:
+            if is_scripts(self.value):
+                raise
+            return None
+        met += pickler.met
+        return self._replace(mark=sha256(self.mark).digest(), value=pickled)
 
     def apply(self) -> None:
         """An equal value stays the object that it is, in case it is compared by identity."""
-        if _pickled(vars(self.owner).get(self.name)) != self.pickled:
-            with contextlib.suppress(AttributeError, TypeError):  # as an enum raises
-                setattr(self.owner, self.name, pickle.loads(self.pickled))
+        own = vars(self.owner)
+        if self.name not in own or sha256(mark_of(own[self.name])[0]).digest() != self.mark:
+            with contextlib.suppress(ImportError):  # its owner was imported here, and so can do without that module
+                value = pickle.loads(self.value)
+                with contextlib.suppress(AttributeError, TypeError):  # as an enum raises
+                    setattr(self.owner, self.name, value)
 
 
-def _pickled(value: object) -> bytes:
-    try:
-        return pickle.dumps(value)
-    except Exception:  # such as a lock, which the worker's import makes for itself
-        return b""
+class _Definer(NotingPickler):
+    """A user's function goes as its code, since its name may mean another on the worker."""
+
+    def reduce_code(self, item: Any) -> Any:
+        if isinstance(item, type) or not is_own(item):
+            return super().reduce_code(item)
+        if home := home_of(item):
+            state = item.__defaults__, item.__kwdefaults__, vars(item), item.__closure__ or ()
+            return _blank_function, (home, item.__code__), state, None, None, _fill_function
+        parts = item.__defaults__, item.__closure__, item.__kwdefaults__
+        twin = types.FunctionType(item.__code__, item.__globals__, None, *parts)  # which cloudpickle finds nowhere
+        twin.__dict__ = item.__dict__
+        return super().reduce_code(twin)
 
 
-def travels_by_value(code: Any) -> bool:
-    return code.__module__ == "__main__" or code.__module__ not in sys.modules or "<" in code.__qualname__
+def _blank_function(home: types.ModuleType, code: types.CodeType) -> types.FunctionType:
+    return types.FunctionType(code, vars(home), closure=tuple(types.CellType() for _ in code.co_freevars))
+
+
+def _fill_function(function: types.FunctionType, state: Any) -> None:
+    function.__defaults__, function.__kwdefaults__, function.__dict__, cells = state
+    for own, cell in zip(function.__closure__ or (), cells, strict=True):
+        with contextlib.suppress(ValueError):  # an empty one
+            own.cell_contents = cell.cell_contents
 
 
 def settings_of(roots: Iterable[Any]) -> tuple[list[Setting], set[str]]:
@@ -48,7 +77,7 @@ def settings_of(roots: Iterable[Any]) -> tuple[list[Setting], set[str]]:
     settings, imported, seen, waiting = dict[tuple[int, str], Setting](), set[str](), set[int](), list(roots)
     while waiting:
         code = waiting.pop()
-        if id(code) in seen or not (is_users(str(code.__module__)) or code.__module__ == "__main__"):
+        if id(code) in seen or isinstance(code, types.ModuleType) or not is_own(code):
             continue
         seen.add(id(code))
         if isinstance(code, type):
@@ -56,30 +85,27 @@ def settings_of(roots: Iterable[Any]) -> tuple[list[Setting], set[str]]:
         else:
             imported.update(names_in(code.__code__).imports)
         for owner, name, value in _reached(code):
-            value = getattr(value, "fget" if isinstance(value, property) else "__func__", value)
-            if isinstance(value, _CODE):
-                waiting.append(value)
-                continue
-            members = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-            waiting += [own for own in itertools.islice(members, _FEW) if isinstance(own, _CODE)]
-            if owner is not None and (pickled := _pickled(value)):
-                settings[id(owner), name] = Setting(owner, name, pickled)
-                waiting.append(type(value))
+            if (id(owner), name) not in settings:
+                mark, met = mark_of(value)
+                waiting += met or [value] * isinstance(value, types.FunctionType)
+                if mark or is_scripts(value):
+                    settings[id(owner), name] = Setting(owner, name, mark, value)
     return list(settings.values()), imported
 
 
 def _reached(code: Any) -> Iterator[tuple[Any, str, Any]]:
-    """Each value with its name, and its owner unless that travels by value."""
+    """Each value with its owner and name, unless the owner travels by value, and so takes it along."""
     if isinstance(code, type):
-        owner = None if travels_by_value(code) else code
-        yield from (
-            (owner, name, value) for name, value in vars(code).items() if not name.startswith("__") or callable(value)
-        )
+        for name, value in () if travels_by_value(code) else vars(code).items():
+            if name not in BOOKKEEPING and (not name.startswith("__") or callable(value)):
+                yield code, name, value
         return
-    names, own = names_in(code.__code__), code.__globals__
+    names, own, home = names_in(code.__code__), code.__globals__, home_of(code)
     values = {name: own[name] for name in names.globals if name in own}
-    home = None if travels_by_value(code) else sys.modules[code.__module__]
-    yield from ((home, name, value) for name, value in values.items() if not isinstance(value, types.ModuleType))
+    if home:
+        yield from ((home, name, value) for name, value in values.items())
+    if home and own.get(code.__name__) is code:  # a layer may hold it, and then it travels by that name
+        yield home, code.__name__, code
     modules, seen = [home, *values.values(), *map(sys.modules.get, names.imports)], set()
     while modules:
         if isinstance(module := modules.pop(), types.ModuleType) and module not in seen and is_users(module.__name__):
@@ -96,28 +122,5 @@ def _is_small(value: Any) -> bool:
     kind: type = type(value)
     if kind in (list, tuple, dict) and len(value) <= _FEW:
         members = value.values() if isinstance(value, dict) else value
-        return all(map(_is_scalar, map(type, members)))
-    return _is_scalar(kind)
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_scalar(kind: type) -> bool:
-    return issubclass(kind, (numbers.Number, str, types.NoneType))
-
-
-class Names(NamedTuple):
-    globals: list[str]
-    attributes: list[str]
-    imports: list[str]
-
-
-@functools.lru_cache(maxsize=4096)
-def names_in(code: types.CodeType) -> Names:
-    """Those that a function uses, or any function within it."""
-    steps, kinds = (
-        list(dis.get_instructions(code)),
-        (("LOAD_GLOBAL", "LOAD_NAME"), ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"), ("IMPORT_NAME",)),
-    )
-    own = Names(*([step.argval for step in steps if step.opname in kind] for kind in kinds))
-    inner = [names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return Names(*(sorted({name for part in parts for name in part}) for parts in zip(own, *inner, strict=True)))
+        return all(map(is_scalar, map(type, members)))
+    return is_scalar(kind)

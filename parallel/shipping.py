@@ -1,47 +1,18 @@
 """Sending code to workers."""
 
 import functools
-import io
 import pickle
 import sys
 import types
 import uuid
-from collections import ChainMap
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
-import cloudpickle
+from parallel.marks import mark_of
+from parallel.pickling import NotingPickler, QuickPickler
+from parallel.settings import Setting, settings_of
+from parallel.sources import Source, offer, sources_for
 
-from parallel.annotations import REDUCERS, annotated_in_words
-from parallel.settings import names_in, settings_of, travels_by_value
-from parallel.sources import offer, sources_for
-
-_EVERYWHERE = ("containers", "numpy", "parallel")
-_BOOKKEEPING = ("__dict__", "__weakref__", "_abc_impl", "__slotnames__", "__annotate_func__", "__annotations_cache__")
-
-
-class QuickPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """It skips the search for code that every worker has, which would take most of a small message's time."""
-
-    dispatch_table: ClassVar = ChainMap(REDUCERS, *cloudpickle.Pickler.dispatch_table.maps)
-
-    def __init__(self, is_in_band: Callable[[pickle.PickleBuffer], bool] | None = None) -> None:
-        self._stream = io.BytesIO()
-        super().__init__(self._stream, pickle.HIGHEST_PROTOCOL, is_in_band)
-
-    def dumps(self, content: object) -> bytes:
-        self.dump(content)
-        return self._stream.getvalue()
-
-    def reducer_override(self, item: Any) -> Any:
-        if not isinstance(item, type | types.FunctionType):
-            return NotImplemented
-        is_named = str(item.__module__).partition(".")[0] in _EVERYWHERE or item is list or item is int
-        return NotImplemented if is_named and "<" not in item.__qualname__ else self.reduce_code(item)
-
-    def reduce_code(self, item: Any) -> Any:
-        is_annotated = isinstance(item, types.FunctionType) and item.__annotate__ and travels_by_value(item)
-        return super().reducer_override(annotated_in_words(item) if is_annotated else item)
+_REVISIONS: dict[tuple[int, str], tuple[int, int]] = {}  # for each setting: the hash of its last mark, and a count
 
 
 class Shipped:
@@ -49,14 +20,18 @@ class Shipped:
 
     def __init__(self, content: object, name: str) -> None:
         try:
-            self._pickled = (pickler := _Noter()).dumps_with_settings(content)
+            self._pickled = (pickler := NotingPickler()).dumps(content)
+            settings, modules = settings_of(met := pickler.met)
+            packed = [own for setting in settings if (own := setting.packed(met))]
+            self._settings = QuickPickler().dumps(packed)
         except Exception as error:
             error.add_note(
                 f"{name} could not be sent to a worker: all that a layer holds or refers to must be picklable"
             )
             raise
+        modules.update(own.__name__ if isinstance(own, types.ModuleType) else str(own.__module__) for own in met)
         self.name, self.identity = name, uuid.uuid4().bytes
-        self._imports = _imports_for(frozenset(pickler.modules), tuple(sys.path))
+        self._imports = _pickled_once(tuple(sys.path), frozenset(sources_for(modules).items()))
 
     def open(self) -> Any:
         """The content, for this process to keep using."""
@@ -66,10 +41,9 @@ class Shipped:
         folders, sources = pickle.loads(self._imports)
         sys.path += [folder for folder in folders if folder not in sys.path]
         offer(sources)
-        content = (unpickler := pickle.Unpickler(io.BytesIO(self._pickled))).load()
-        for setting in unpickler.load():
+        for setting in pickle.loads(self._settings):
             setting.apply()
-        return content
+        return pickle.loads(self._pickled)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.open()(*arguments)
@@ -85,56 +59,21 @@ _open_once = functools.lru_cache(maxsize=4096)(Shipped.unpickle)
 
 
 @functools.lru_cache(maxsize=256)
-def _imports_for(modules: frozenset[str], folders: tuple[str, ...]) -> bytes:
-    return pickle.dumps((folders, sources_for(modules)))
-
-
-class _Noter(QuickPickler):
-    """It notes the classes, functions and modules that it meets."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.code: list[Any] = []
-        self.modules: set[str] = set()
-
-    def dumps_with_settings(self, content: object) -> bytes:
-        """Two pickles, one after the other."""
-        self.dump(content)
-        settings, imported = settings_of(self.code)
-        self.modules |= imported
-        return self.dumps(settings)
-
-    def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, types.ModuleType):
-            self.modules.add(item.__name__)
-        return super().reducer_override(item)
-
-    def reduce_code(self, item: Any) -> Any:
-        self.code.append(item)
-        self.modules.add(str(item.__module__))
-        return self._reduce_own(item)
-
-    def _reduce_own(self, item: Any) -> Any:
-        return super().reduce_code(item)
+def _pickled_once(folders: tuple[str, ...], sources: frozenset[tuple[str, Source]]) -> bytes:
+    return pickle.dumps((folders, dict(sources)))
 
 
 def fingerprint(content: object) -> bytes:
-    """Bytes that change whenever what would be shipped does, at a fraction of the cost."""
-    try:
-        pickled = (pickler := _Fingerprinter()).dumps(content)
-        return pickled + pickle.dumps([(id(owner), *rest) for owner, *rest in settings_of(pickler.code)[0]])
-    except Exception:  # shipping it will say why
+    """Bytes that change whenever `content` must be shipped again, at a fraction of the cost."""
+    mark, met = mark_of(content)
+    if not mark:  # shipping it will say why
         return uuid.uuid4().bytes
+    return mark + pickle.dumps(list(map(_revision, settings_of(met)[0])))
 
 
-class _Fingerprinter(_Noter):
-    def _reduce_own(self, item: Any) -> Any:
-        """Code that travels by value stands as a list of all that it can reach."""
-        if not travels_by_value(item):
-            return int, (id(item),)
-        if isinstance(item, type):
-            parts = [*item.__bases__, *(value for name, value in vars(item).items() if name not in _BOOKKEEPING)]
-        else:
-            named = [item.__globals__.get(name) for name in names_in(item.__code__).globals]
-            parts = [id(item.__code__), item.__defaults__, item.__kwdefaults__, item.__closure__, vars(item), named]
-        return list, (), None, iter(parts)
+def _revision(setting: Setting) -> tuple[int, int]:
+    """It counts the changes, since a value that was set back may have gone to the workers with another model."""
+    mark, key = hash(setting.mark), (id(setting.owner), setting.name)
+    last, count = _REVISIONS.get(key, (mark, 0))
+    revision = _REVISIONS[key] = mark, count + (mark != last)
+    return revision

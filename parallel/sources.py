@@ -6,7 +6,6 @@ source, with all such modules that they import, and take precedence over any fil
 
 import ast
 import contextlib
-import functools
 import importlib.abc
 import importlib.util
 import site
@@ -23,11 +22,11 @@ _OURS = ("cluster", "containers", "parallel", "__main__")  # the script's classe
 class Source(NamedTuple):
     path: str  # empty for a namespace package
     text: bytes
-    folders: list[str] | None  # if it is a package
+    folders: tuple[str, ...] | None  # if it is a package
 
 
 def is_users(module: str) -> bool:
-    return _read(module) is not None
+    return module in _FINDER.sources or _read(module) is not None
 
 
 def sources_for(modules: Iterable[str]) -> dict[str, Source]:
@@ -40,9 +39,19 @@ def sources_for(modules: Iterable[str]) -> dict[str, Source]:
     return found
 
 
-@functools.cache
-def _read(name: str) -> tuple[Source, list[str]] | None:
-    """The module's source and what it imports, if it is a user's own."""
+Reading = tuple[Source, list[str]] | None
+_READINGS: dict[str, tuple[ModuleSpec | None, Reading]] = {}
+
+
+def _read(name: str) -> Reading:
+    """The module's source and what it imports, if it is a user's own. It is read again after a reload."""
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    if name not in _READINGS or _READINGS[name][0] is not spec:
+        _READINGS[name] = spec, _read_file(name)
+    return _READINGS[name][1]
+
+
+def _read_file(name: str) -> Reading:
     parent = name.rpartition(".")[0]
     if not name or name.partition(".")[0] in _OURS or (parent and not _read(parent)):
         return None
@@ -50,7 +59,7 @@ def _read(name: str) -> tuple[Source, list[str]] | None:
         spec = importlib.util.find_spec(name)
     except ImportError, ValueError:
         return None
-    folders = spec and spec.submodule_search_locations and list(spec.submodule_search_locations)
+    folders = spec and spec.submodule_search_locations and tuple(spec.submodule_search_locations)
     path = (spec and spec.origin) or ""
     if not spec or not (path.endswith(".py") or (folders and not path)) or _is_installed(path or folders[0]):  # type: ignore[index]
         return None
@@ -97,7 +106,7 @@ class _Finder(importlib.abc.MetaPathFinder):
             return None
         location, loader = source.path or None, _Loader(name, source)
         return importlib.util.spec_from_file_location(
-            name, location, loader=loader, submodule_search_locations=source.folders
+            name, location, loader=loader, submodule_search_locations=list(source.folders) if source.folders else None
         )
 
 
@@ -105,7 +114,11 @@ _FINDER = _Finder()
 
 
 def offer(sources: Mapping[str, Source]) -> None:
-    """Make them importable in this process."""
+    """Make them importable in this process, and reload those that it had in another version."""
+    changed = [name for name, source in sources.items() if _FINDER.sources.get(name, source) != source]
     _FINDER.sources.update(sources)
     if sources and _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+    for name in changed:
+        if name in sys.modules:
+            importlib.reload(sys.modules[name])

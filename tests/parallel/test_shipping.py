@@ -1,4 +1,6 @@
+import functools
 import importlib
+import uuid
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import pytest
 import containers as nn
 from parallel import fingerprint
 from parallel.sources import sources_for
+from tests.parallel.test_engines import Acting
 
 SCRIPT = """
 import numpy as np
@@ -102,3 +105,93 @@ class Own(containers.Layer):
         for edit, expected in zip(edits, (14, 28, 29, 32), strict=True):
             setattr(*edit)
             assert model(x, engine=remote).tolist() == trainer.predict(x).tolist() == [[expected] * 2]
+
+
+LAYERS = """
+import functools, threading, containers
+GAIN, LOCK = 1, threading.Lock()
+
+def logged(function):
+    @functools.wraps(function)
+    def wrapper(x):
+        with LOCK:
+            return function(x)
+    return wrapper
+
+@logged
+def act(x, shift=0):
+    return GAIN * x + shift
+
+STEPS = [lambda x: x]
+
+class Own(containers.Layer):
+    @property
+    def scale(self):
+        return 1
+
+    def compute(self, x, context):
+        with LOCK:
+            super().settings()
+        return self.scale * STEPS[0](act(x)), None.__eq__
+"""
+FILE_EDITS = [("GAIN * x", "9 * x"), ("shift=0", "shift=8"), ("return 1", "return 9"), ("self.scale *", "9 *")]
+
+
+@pytest.fixture
+def own_file(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # it would miss an edit within the second
+    (file := tmp_path / f"own_{uuid.uuid4().hex}.py").write_text(LAYERS)
+    return file
+
+
+def answer(layer, engine):
+    return nn.Concat(layer, layer)(np.ones((1, 1)), engine=engine).tolist()[0]
+
+
+@pytest.mark.parametrize("edit", FILE_EDITS)
+def test_workers_follow_a_reload_and_no_edit_without_one(remote, own_file, edit):
+    module = importlib.import_module(own_file.stem)
+    own_file.write_text(LAYERS.replace(*edit))
+    assert answer(module.Own(), remote) == [1, 1]
+    own_file.write_text(LAYERS.replace(*edit) + "class New(Own): pass")
+    assert answer(importlib.reload(module).New(), remote) == [9, 9]
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        "def nine(x): return factor * x\nmodule.act = nine",
+        "module.act = functools.wraps(old := module.act)(lambda x: factor * old(x))",
+        "module.act = module.logged(lambda x: factor * x)",
+        "module.STEPS = [functools.partial(lambda by, x: by * factor * x, 1)]",
+        "module.Own.compute = lambda self, x, context: (factor * x, None.__eq__)",
+        "module.Own.scale = property(lambda self: factor)",
+    ],
+)
+def test_code_that_a_script_puts_in_a_module_reaches_the_workers_and_leaves_again(remote, own_file, patch):
+    module, x = importlib.import_module(own_file.stem), np.ones((1, 1))
+    model, before = nn.Concat(module.Own(), module.Own()), [(own, dict(vars(own))) for own in (module, module.Own)]
+    assert model(x, engine=remote).tolist() == [[1, 1]]
+    exec(patch, script := {"__name__": "__main__", "module": module, "functools": functools, "factor": 9})
+    assert answer(module.Own(), remote) == [9, 9]
+    script["factor"] = 5
+    assert answer(module.Own(), remote) == [5, 5]
+    for owner, names in before:
+        for name in names.keys() & {"act", "STEPS", "compute", "scale"}:
+            setattr(owner, name, names[name])
+    assert model(x, engine=remote).tolist() == [[1, 1]]
+
+
+def test_a_function_that_a_layer_holds_is_the_one_that_was_imported(processes, own_file):
+    own_file.write_text("def double(x): return 2 * x")
+    layer = Acting(importlib.import_module(own_file.stem).double)
+    own_file.write_text("def double(x): return x")
+    assert answer(layer, processes) == [2, 2]
+
+
+def test_a_scripts_function_that_cannot_travel_is_refused(processes, own_file):
+    module = importlib.import_module(own_file.stem)
+    exec("module.act = lambda x: lock and x", {"__name__": "__main__", "module": module, "lock": module.LOCK})
+    with pytest.raises(TypeError, match="could not be sent to a worker"):
+        answer(module.Own(), processes)
