@@ -25,7 +25,6 @@ def per_axis(name: str, value: Any, axes: int, least: int = 1) -> Shape:
 
 def real(name: str, value: Any, most: float = math.inf) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= most or math.isinf(value):
-        raise ValueError(
-            f"{name} must be a number {f'from 0 to {most:g}' if most < math.inf else 'of at least 0'}, not {value!r}"
-        )
+        wanted = f"number from 0 to {most:g}" if most < math.inf else "finite number of at least 0"
+        raise ValueError(f"{name} must be a {wanted}, not {value!r}")
     return float(value)

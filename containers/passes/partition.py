@@ -27,7 +27,7 @@ from containers.ops.exchange import Receive, Send
 _EXCHANGE = Origin("exchange", stage="exchange")
 BUCKET_BYTES = 512 << 10
 BUCKETS = 8  # at most, since each costs a message
-_SMALL_BYTES = 32 << 10  # a copy of this costs less than one more array in a message
+SMALL_BYTES = 32 << 10  # a copy of this costs less than one more array in a message
 
 
 class _Message(NamedTuple):
@@ -171,7 +171,7 @@ def _bundles(values: list[Value]) -> list[list[Value]]:
     """Small vectors of one dtype travel as one array."""
     bundles: defaultdict[DType | Value, list[Value]] = defaultdict(list)
     for value in values:
-        bundles[value.dtype if value.rank <= 1 and value.nbytes <= _SMALL_BYTES else value].append(value)
+        bundles[value.dtype if value.rank <= 1 and value.nbytes <= SMALL_BYTES else value].append(value)
     return list(bundles.values())
 
 
@@ -180,7 +180,7 @@ def _send(graph: Graph, message: _Message, values: list[Value], exact: Container
         graph.add(Join(0), *(reshaped(graph, value, (value.size,)) for value in bundle)) if bundle[1:] else bundle[0]
         for bundle in _bundles(values)
     ]
-    is_large = [x.dtype == np.float32 and x in values and x.nbytes > _SMALL_BYTES for x in arrays]
+    is_large = [x.dtype == np.float32 and x in values and x.nbytes > SMALL_BYTES for x in arrays]
     halved = tuple(exact is not None and x not in exact and large for x, large in zip(arrays, is_large, strict=True))
     graph.apply(Send(message.receiver, message.round, halved), *arrays)
 

@@ -121,6 +121,7 @@ class Explanation:
         rows = [["worker", "where", "rows", "predicted memory", "state held", "runs"]]
         for index, worker in enumerate(self.workers[:_SHOWN]):
             names = ", ".join(worker.modules[:_SHOWN]) + ", ..." * (len(worker.modules) > _SHOWN)
+            names = names or "everything" * (self.workers_used == 1 and worker.memory_bytes > 0)
             place, held = (
                 (f"{worker.host}, pid {worker.pid}", size_text(worker.state_bytes)) if worker.pid else ("-", "-")
             )

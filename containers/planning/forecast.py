@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from containers.graph.cuts import apportion
-from containers.passes.partition import BUCKET_BYTES, BUCKETS
+from containers.passes.partition import BUCKET_BYTES, BUCKETS, SMALL_BYTES
 from containers.planning.hardware import Link, Machine
 from containers.planning.profile import Load, Part
 
@@ -42,9 +42,12 @@ class Forecast:
 
 
 class Forecaster:
-    """For some of the machines, of which the first leads."""
+    """For some of the machines, of which the first leads. With `halves`, values cross hosts as bfloat16."""
 
-    def __init__(self, machines: Sequence[Machine], workers: Sequence[int], rows: int, sync_batch_norm: bool) -> None:
+    def __init__(
+        self, machines: Sequence[Machine], workers: Sequence[int], rows: int, sync_batch_norm: bool, halves: bool
+    ) -> None:
+        self._halves = halves
         self.machines, self.workers, self._rows, self._syncs = machines, workers, max(rows, 1), sync_batch_norm
         busy, self._crowds = Counter[int](), Counter(machines[worker].host for worker in workers)
         for worker in workers:
@@ -80,18 +83,22 @@ class Forecaster:
         """For all that is split: to the owners and back, in buckets, behind the backward pass. That does not run on
         if it waits for a batch norm's message, which is behind the buckets on the link."""
         buckets = min(max(math.floor(load.gradients * (1 - 1 / len(self.workers)) / BUCKET_BYTES), 1), BUCKETS)
-        forecast = self._all_to_all(2 + (buckets + 1) / 2, 2 * load.gradients)
+        forecast = self._all_to_all(2 + (buckets + 1) / 2, 2 * load.gradients, weights=0.5)
         hidden = 0 if has_norms and self._syncs else max(1 - 2 / buckets, 0)
         forecast.bytes_on_links -= min(forecast.bytes_on_links, computing * _BACKWARD + forecast.computing) * hidden
         return forecast
 
-    def _all_to_all(self, rounds: float, nbytes: float) -> Forecast:
-        """Each worker has `nbytes` to deal out among all."""
+    def _all_to_all(self, rounds: float, nbytes: float, weights: float = 0) -> Forecast:
+        """Each worker has `nbytes` to deal out among all, and that share of them is `weights`."""
         count, crowd = len(self.workers), max(self._crowds.values())
-        near, far = nbytes * (crowd - 1) / count, nbytes * (count - crowd) / count
+        near, far = nbytes * (crowd - 1) / count, self._on_link(nbytes / count, weights) * (count - crowd)
         latency = self._latency(2 * (count - crowd) + 1) if count > crowd else _NEAR_LATENCY
         copying = near * self._copying + far * self._handling
-        return Forecast(copying, rounds * latency, crowd * far / self._far.bandwidth, nbytes=nbytes * (count - 1))
+        return Forecast(copying, rounds * latency, crowd * far / self._far.bandwidth, nbytes=(near + far) * count)
+
+    def _on_link(self, nbytes: float, weights: float = 0) -> float:
+        """Of what goes to one peer and comes back. Weights are never halved."""
+        return nbytes * (1 + weights) / 2 if self._halves and nbytes > 2 * SMALL_BYTES else nbytes
 
     def _latency(self, messages: int) -> float:
         """A third of a message's time is spent at each end, on one message after the other."""
@@ -113,10 +120,11 @@ class Forecaster:
         rounds = 4 if shared_inputs else 2
         if not is_lead_only:  # every branch gathers its input from the shards, and the busiest link counts
             exchange = self._all_to_all(rounds, max(traffic.values()))
-            exchange.nbytes = sum(traffic.values()) * (1 - 1 / len(self.workers))
+            exchange.nbytes *= sum(traffic.values()) / (max(traffic.values()) * len(self.workers) or 1)
             forecast += exchange
             return forecast
         far = [own for own in away if self.machines[own].host != self.machines[self.lead].host]
+        traffic |= {own: self._on_link(traffic[own]) for own in far}
         for own in away:
             forecast.nbytes += traffic[own]
             forecast.computing += traffic[own] * (self._handling if own in far else self._copying)
@@ -127,8 +135,8 @@ class Forecaster:
     def lending(self, nbytes: float) -> Forecast:
         """Weights from where they live, and their gradients back."""
         count = len(self.workers)
-        forecast = self._all_to_all(2, 2 * nbytes * count / (count - 1)) if nbytes else Forecast()
-        forecast.nbytes = 2 * nbytes
+        forecast = self._all_to_all(2, 2 * nbytes * count / (count - 1), weights=0.5) if nbytes else Forecast()
+        forecast.nbytes /= count
         return forecast
 
     def regrouping(self, nbytes: float) -> Forecast:

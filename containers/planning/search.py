@@ -21,6 +21,7 @@ class Planner:
     machines: Sequence[Machine]
     pins: dict[str, int]
     sync_batch_norm: bool
+    halves: bool = False
     is_remote: bool = True
 
     def __post_init__(self) -> None:
@@ -86,7 +87,7 @@ class Planner:
     def _plan_for(self, workers: list[int], trunk: str, ways: Sequence[str], splits_tables: bool) -> Plan:
         if len(workers) == 1:
             trunk, ways = LEAD, [LEAD]
-        model = Forecaster(self.machines, workers, self.profile.rows, self.sync_batch_norm)
+        model = Forecaster(self.machines, workers, self.profile.rows, self.sync_batch_norm, self.halves)
         rest = EVERYWHERE if trunk == SPLIT else model.lead
         plan = Plan(Placement(workers, list(model.speeds.values()), rest, self.pins), Forecast(), trunk)
         draft = Draft(self.profile, model, plan)

@@ -37,9 +37,9 @@ class Deployment(Recovering):
     accumulation: Accumulation
     _has_trained: bool  # since the workers were chosen
 
-    def __init__(self, recipe: Recipe, engine: Engine, strategy: Strategy, halves: bool, max_restarts: int) -> None:
+    def __init__(self, recipe: Recipe, engine: Engine, strategy: Strategy, max_restarts: int) -> None:
         super().__init__(max_restarts)
-        self._recipe, self._engine, self._strategy, self._halves = recipe, engine, strategy, halves
+        self._recipe, self._engine, self._strategy = recipe, engine, strategy
         self._watch, self._plans = DesignWatch(), PlanCache[Programs](lambda plan: plan.nbytes, Programs.forget)
         self._components = recipe.model, *(head.loss for head in recipe.objective.heads)
         self._readings: list[Reading] = []  # the workers' last, which outlast them
@@ -132,7 +132,7 @@ class Deployment(Recovering):
         for stored in state:
             residence.mirror.include(stored, placement.homes[stored.key], placement.devices.get(stored.key))
         residence.mirror.send()
-        parts = partition(blueprint.graph, residence.sites, placement.lead, self._halves)
+        parts = partition(blueprint.graph, residence.sites, placement.lead, self._recipe.halves)
         residence.install(plan := Programs(blueprint, parts, self._engine.is_remote))
         return plan
 

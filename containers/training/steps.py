@@ -83,6 +83,7 @@ class Recipe:
     optimizers: Sequence[Optimizer]
     clip_grad_norm: float | None
     sync_batch_norm: bool
+    halves: bool = False  # float32 activations and gradients, between hosts
     accumulators: dict[Parameter, Buffer] = field(default_factory=dict)
 
     def accumulator(self, parameter: Parameter) -> Buffer:

@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Mapping
 
+import numpy as np
+
 from containers.graph.values import HOST
 from containers.modules.inspection import trace
 from containers.modules.settings import whole
@@ -77,7 +79,12 @@ class Strategy:
 
     def _planner(self, call: Call, profile: Profile) -> Planner:
         self._machines = self._machines or measure(call, self._sites, self._engine.is_remote)
-        return Planner(profile, self._machines, self._pins, self._recipe.sync_batch_norm, self._engine.is_remote)
+        return Planner(profile, self._machines, self._pins, *self._exchanges(), self._engine.is_remote)
+
+    def _exchanges(self) -> tuple[bool, bool]:
+        """Whether batch norms share their statistics, and whether values are halved."""
+        recipe = self._recipe
+        return recipe.sync_batch_norm, recipe.halves and all(p.dtype == np.float32 for p in recipe.model.parameters())
 
     def explain(self, call: Call) -> Explanation:
         """Of the placement that is in use."""
@@ -93,11 +100,13 @@ class Strategy:
             raise TypeError(f"expected a Cluster, such as Cluster(nodes=8, gbits=10), but got {cluster!r}")
         request = request or self._first_request()
         request = request if rows is None else request.with_rows(rows)
+        if not request.rows:
+            raise ValueError("there is nothing to predict for a batch of no rows")
         profile = profile_of(trace_step(self._recipe, request).sketch, {} if cluster else self._pins)
         if cluster is None:
             planner = self._planner(call, profile)
             return self._explanation(repr(self._engine), planner, planner.best(self._name), request)
-        planner = Planner(profile, cluster.machines(), {}, self._recipe.sync_batch_norm)
+        planner = Planner(profile, cluster.machines(), {}, *self._exchanges())
         return self._explanation(f"The best plan for {cluster}", planner, planner.best("auto"), request)
 
     def _first_request(self) -> Request:

@@ -77,13 +77,16 @@ class Trainer:
         self._objective, self.metrics = Objective(loss, loss_weights), metrics
         self._objective.watch(metrics)
         seed, self.accumulate = whole("seed", seed, 0), whole("accumulate", accumulate)
-        self._recipe = recipe = Recipe(model, self._objective, self.optimizers, clip_grad_norm, sync_batch_norm)
-        recipe.groups()
         if wire_dtype not in (None, "bfloat16"):
             raise ValueError(f"wire_dtype must be 'bfloat16' or None, not {wire_dtype!r}")
+        if sync_batch_norm not in (True, False):
+            raise ValueError(f"sync_batch_norm must be True or False, not {sync_batch_norm!r}")
+        exchanges = sync_batch_norm, wire_dtype is not None
+        self._recipe = recipe = Recipe(model, self._objective, self.optimizers, clip_grad_norm, *exchanges)
+        recipe.groups()
         placer = Strategy(strategy, placement or {}, self.engine, recipe)
         restarts = whole("max_restarts", max_restarts, 0)
-        self._deployment = Deployment(recipe, self.engine, placer, wire_dtype is not None, restarts)
+        self._deployment = Deployment(recipe, self.engine, placer, restarts)
         self._state, self._runs = TrainingState(recipe, self._deployment, seed), dict[str, Run]()
         self._fit: Fit | None = None
         self._unfinished_epoch: Record | None = None  # of a checkpoint that was loaded

@@ -37,7 +37,8 @@ def sends(part):
 
 
 def sent_bytes(parts):
-    return sum(value.nbytes for part in parts for node in sends(part) for value in node.operands)
+    sent = [pair for part in parts for node in sends(part) for pair in zip(node.operands, node.op.halved, strict=True)]
+    return sum(value.nbytes // (1 + is_halved) for value, is_halved in sent)
 
 
 def mixture():

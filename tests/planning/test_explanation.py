@@ -52,8 +52,25 @@ def test_what_if(serial):
     assert len(trainer.explain(nn.Cluster(256), batch_size=1 << 16).workers) == 256
 
 
+@pytest.mark.parametrize(("dtype", "is_faster"), [("float32", True), ("float64", False)])
+def test_what_if_counts_what_bfloat16_saves(dtype, is_faster):
+    def data_parallel(**settings):
+        with trainer_of(towers(2048, 2048).astype(dtype), **settings) as trainer:
+            return trainer.explain(nn.Cluster(2, gbits=1), batch=(X, Y)).alternatives["data"]
+
+    assert (data_parallel(wire_dtype="bfloat16") < 0.9 * data_parallel()) == is_faster
+
+
+def test_a_worker_that_runs_alone_is_said_to_run_everything(processes):
+    with trainer_of(towers(2, 2), processes, strategy="auto") as trainer:
+        assert str(trainer.explain(batch=(X[:2], Y[:2]))).count("everything") == 1
+        with raises(ValueError, "no rows"):
+            trainer.explain(batch=(X[:0], Y[:0]))
+
+
 @pytest.mark.parametrize(
-    ("settings", "part"), [({"nodes": 257}, "256"), ({"nodes": 0}, "nodes"), ({"gbits": 0}, "gbits")]
+    ("settings", "part"),
+    [({"nodes": 257}, "256"), ({"nodes": 0}, "nodes"), ({"gbits": 0}, "gbits"), ({"memory": float("inf")}, "finite")],
 )
 def test_a_wrong_cluster_is_named(settings, part):
     with raises(ValueError, part):

@@ -31,12 +31,12 @@ def hosts(count, **changes):
     return [replace(NEAR, host=host, **changes) for host in range(count)]
 
 
-def planned(model, x, machines, strategy="auto", pins=None, rows=None):
+def planned(model, x, machines, strategy="auto", pins=None, rows=None, halves=False):
     """The plan, and the graph that carries it out."""
     y, plans = np.zeros(rows or len(x), int), []
 
     def place(sketch):
-        plans.append(Planner(profile_of(sketch, pins or {}), machines, pins or {}, True).best(strategy))
+        plans.append(Planner(profile_of(sketch, pins or {}), machines, pins or {}, True, halves).best(strategy))
         return plans[0].placement
 
     recipe = Recipe(model, Objective(nn.CrossEntropyLoss(), None), [nn.Adam()], None, True)
@@ -159,6 +159,14 @@ def test_a_table_too_large_for_one_worker_is_split_by_rows():
 def test_the_predicted_bytes_are_those_that_are_sent(name, strategy):
     plan, graph = benchmark(name, hosts(2), strategy)
     assert plan.forecast.nbytes == pytest.approx(sent_bytes(partition(graph, 2)), rel=0.1)
+
+
+@pytest.mark.parametrize(("name", "strategy"), [("towers", "data"), ("towers", "branch"), ("inception", "branch")])
+def test_so_are_they_with_bfloat16_on_the_wire(name, strategy):
+    case = MODELS[name]
+    x = case.batch(np.random.default_rng(0))
+    plan, graph = planned(case.model.build(nn), x, hosts(2), strategy, halves=True)
+    assert plan.forecast.nbytes == pytest.approx(sent_bytes(partition(graph, 2, halves=True)), rel=0.1)
 
 
 def test_workers_that_are_slow_to_wake_are_left_out_of_a_short_step():
