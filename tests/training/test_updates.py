@@ -142,7 +142,11 @@ def test_a_norm_that_is_not_finite_leaves_the_weights_and_training_goes_on(accum
     assert losses[2] < losses[0]
 
 
-@pytest.mark.parametrize("settings", [{"clip_grad_norm": 0}, {"clip_grad_norm": np.nan}, {"accumulate": 0}], ids=str)
+@pytest.mark.parametrize(
+    "settings",
+    [{"clip_grad_norm": 0}, {"clip_grad_norm": np.nan}, {"accumulate": 0}, {"sync_batch_norm": "no"}],
+    ids=str,
+)
 def test_a_wrong_setting_is_named(settings):
     with raises(ValueError, *settings):
         Trainer(Linear(1, 1), MSELoss(), SGD(), **settings)
