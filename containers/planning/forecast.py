@@ -17,6 +17,7 @@ _STEP, _PER_INPUT = 30_000, 5_000  # the interpreter's share of any step
 # In empty requests: a step's round trip, each worker on the driver's host, and packing or unpacking an array.
 _ROUND_TRIP, _PER_WORKER, _PER_ARRAY = 1.8, 0.3, 0.12
 _NEAR_LATENCY = 12_000  # through shared memory; it is mostly one worker's lag
+_IN_LOCKSTEP = 1.4  # an exchange amid computing, beside a ping: the caches are cold, and all wait for the slowest
 _COPYING, _HANDLING = 0.11, 0.8  # a byte through shared memory, and through Ray, for a processor whose pace is 1
 _THREAD_GAIN = 0.82  # what each further busy core of a host adds
 _BACKWARD = 2 / 3  # of the computing
@@ -92,7 +93,7 @@ class Forecaster:
         """Each worker has `nbytes` to deal out among all, and that share of them is `weights`."""
         count, crowd = len(self.workers), max(self._crowds.values())
         near, far = nbytes * (crowd - 1) / count, self._on_link(nbytes / count, weights) * (count - crowd)
-        latency = self._latency(2 * (count - crowd) + 1) if count > crowd else _NEAR_LATENCY
+        latency = _IN_LOCKSTEP * self._latency(2 * (count - crowd) + 1) if count > crowd else _NEAR_LATENCY
         copying = near * self._copying + far * self._handling
         return Forecast(copying, rounds * latency, crowd * far / self._far.bandwidth, nbytes=(near + far) * count)
 

@@ -16,7 +16,7 @@ from parallel import Arguments
 _DRIFT = 1.5  # stored figures stand until they are off by this factor, so that reruns get the same plan
 _REQUESTS = 31  # that a request's time is the median of
 _USUAL_REQUEST = 60_000
-_RAYS_OWN = 0.12  # of a core, on each host of a cluster
+_RAYS_OWN = 0.07  # of a core, on each host of a cluster
 
 
 class Link(NamedTuple):
