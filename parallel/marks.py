@@ -9,7 +9,7 @@ import sys
 import types
 from typing import Any, NamedTuple
 
-from parallel.pickling import NotingPickler, travels_by_value
+from parallel.pickling import CODE, NotingPickler, travels_by_value
 from parallel.sources import is_users
 
 BOOKKEEPING = ("__dict__", "__weakref__", "_abc_impl", "__slotnames__", "__annotate_func__", "__annotations_cache__")
@@ -50,8 +50,14 @@ def is_scripts(value: object) -> bool:
 
 
 class _Marker(NotingPickler):
-    def reduce_code(self, item: Any) -> Any:
-        """Code stands as a list of its name, or of all that would travel with it."""
+    def reducer_override(self, item: Any) -> Any:
+        """Code stands as a list of its name, or of all that would travel with it. No name is looked up, since a user's
+        module may have put its own function there, and kept the library's."""
+        if item is list:
+            return NotImplemented
+        if not isinstance(item, CODE):
+            return super().reducer_override(item)
+        self.met.append(item)
         parts: list[Any] = [f"{item.__module__}.{item.__qualname__}"]
         if isinstance(item, type):
             if travels_by_value(item):

@@ -7,6 +7,7 @@ import pytest
 
 import containers as nn
 from parallel import fingerprint
+from parallel.marks import mark_of
 from parallel.sources import sources_for
 from tests.parallel.test_engines import Acting
 
@@ -188,6 +189,12 @@ def test_a_function_that_a_layer_holds_is_the_one_that_was_imported(processes, o
     layer = Acting(importlib.import_module(own_file.stem).double)
     own_file.write_text("def double(x): return x")
     assert answer(layer, processes) == [2, 2]
+
+
+def test_a_librarys_function_keeps_its_mark_when_its_name_is_given_to_a_wrapper(monkeypatch):
+    before, _ = mark_of(original := np.isscalar)
+    monkeypatch.setattr(np, "isscalar", lambda value: original(value))
+    assert mark_of(original)[0] == before != mark_of(np.isscalar)[0]
 
 
 def test_a_scripts_function_that_cannot_travel_is_refused(processes, own_file):
