@@ -95,9 +95,14 @@ class _Crew(Crew):
         self._ending()
 
     def run(self, tasks: Sequence[Task]) -> None:
-        with self._conversation():
-            failures = self._run(tasks)
-        raise_first_failure(failures)
+        try:
+            with self._conversation():
+                failures = self._run(tasks)
+            raise_first_failure(failures)
+        except BaseException:
+            for shelf in self._shelves:  # a function may not have reached its place
+                shelf.clear()
+            raise
 
     def _run(self, tasks: Sequence[Task]) -> list[Failure]:
         waiting, idle = deque(enumerate(tasks)), deque(range(self.size))
@@ -117,7 +122,6 @@ class _Crew(Crew):
             idle.append(worker)
             if isinstance(reply, Failure):
                 failures[index] = reply
-                self._shelves[worker].clear()  # it may not have got as far as to keep the function
             for output, stand_in in zip(tasks[index].outputs, written, strict=True):
                 if stand_in is not output:
                     output[...] = stand_in

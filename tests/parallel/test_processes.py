@@ -90,3 +90,18 @@ def test_each_task_runs_its_own_function_however_many_came_before(monkeypatch):
                     engine.run([Task(functions[number], [Unreadable()], [])])
             engine.run([Task(functions[number], [], [result := np.empty(1)])])
             assert result == number
+
+
+def test_a_task_that_could_not_be_sent_leaves_no_place_for_its_function():
+    class Unsendable:
+        nbytes = 0
+
+        def __reduce__(self):
+            raise MemoryError
+
+    function = Shipped(lambda pool, inputs, outputs: outputs[0].fill(7), "filler")
+    with Processes(workers=1) as engine:
+        with pytest.raises(MemoryError):
+            engine.run([Task(function, [Unsendable()], [])])
+        engine.run([Task(function, [], [result := np.empty(1)])])
+    assert result == 7
