@@ -36,7 +36,7 @@ class QuickPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, item: Any) -> Any:
         if not isinstance(item, CODE):
             return NotImplemented
-        is_named = str(item.__module__).partition(".")[0] in _EVERYWHERE or item is list or item is int
+        is_named = str(item.__module__).partition(".")[0] in _EVERYWHERE
         return NotImplemented if is_named and "<" not in item.__qualname__ else self.reduce_code(item)
 
     def reduce_code(self, item: Any) -> Any:

@@ -34,7 +34,7 @@ class _Packer(QuickPickler):
 
     def reducer_override(self, item: Any) -> Any:
         if not isinstance(item, np.ndarray):
-            return NotImplemented if item is np.ndarray else super().reducer_override(item)
+            return super().reducer_override(item)
         strides: Any = item.strides
         if item.size and (place := self.heap.locate(item)):
             descriptor, offset = place
