@@ -4,12 +4,13 @@ from parallel.arrays import is_unused
 from parallel.cores import host_memory, process_memory
 from parallel.engine import Arguments, Engine, Residents, Site, Task
 from parallel.errors import Aborted, CapacityError, WorkerError
+from parallel.fingerprint import Fingerprint
 from parallel.interrupts import DeferredInterrupt, OrderlyInterrupt
 from parallel.pickling import QuickPickler
 from parallel.pool import Pool
 from parallel.processes import Processes
 from parallel.ray_engine import Ray
-from parallel.shipping import Shipped, fingerprint
+from parallel.shipping import Shipped
 from parallel.threads import Serial, Threads, default_engine, engine_or_default
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "CapacityError",
     "DeferredInterrupt",
     "Engine",
+    "Fingerprint",
     "OrderlyInterrupt",
     "Pool",
     "Processes",
@@ -32,7 +34,6 @@ __all__ = [
     "WorkerError",
     "default_engine",
     "engine_or_default",
-    "fingerprint",
     "host_memory",
     "is_unused",
     "process_memory",

@@ -14,6 +14,15 @@ _NAME = "branchwise"
 _SHARE = ContextVar("share", default=1)
 
 
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        pool, _, number = threading.current_thread().name.partition("_")
+        self.lane = int(number) + 1 if pool == _NAME else 0
+
+
+_THREAD = _Thread()
+
+
 class Pool:
     """`threads` threads, of which the caller is one. The others start on first use."""
 
@@ -67,8 +76,7 @@ class Pool:
     @staticmethod
     def current_lane() -> int:
         """The number of the calling thread within its pool. Any that is in none is 0."""
-        pool, _, number = threading.current_thread().name.partition("_")
-        return int(number) + 1 if pool == _NAME else 0
+        return _THREAD.lane
 
     def release_threads(self) -> None:
         executor, self._executor = self._executor, self._new_executor()

@@ -108,7 +108,8 @@ class _Crew(Crew):
         waiting, idle = deque(enumerate(tasks)), deque(range(self.size))
         running: dict[int, tuple[int, list[Array]]] = {}
         failures: dict[int, Failure] = {}
-        copies = self._copied_once([x for task in tasks for x in task.inputs])
+        with self.post.heap.lock:
+            copies = self._copied_once([x for task in tasks for x in task.inputs])
         while running or (waiting and not failures):
             if idle and waiting and not failures:
                 (index, task), worker = waiting.popleft(), idle.popleft()
@@ -151,7 +152,7 @@ class _Crew(Crew):
 
     def _shared(self, output: Array) -> Array:
         """`output`, or a stand-in if workers cannot reach it."""
-        if not output.size or self.post.heap.locate(output):
+        if not output.size or self.post.heap.block_of(output):
             return output
         return Form.of(output).over(self.post.heap.allocate(output.nbytes))
 

@@ -22,11 +22,13 @@ _FEW = 256  # members of a container that counts as small
 class Setting(NamedTuple):
     owner: Any  # a module or a class
     name: str
-    mark: bytes  # hashed, on its way to a worker
+    mark: bytes  # empty if it cannot be pickled; hashed, on its way to a worker
     value: Any  # pickled, on that way
 
     def packed(self, met: list[Any]) -> Setting | None:
         """What cannot travel is for the worker's own import to make. Adds the code and modules in it to `met`."""
+        if not self.mark and not is_scripts(self.value):
+            return None
         try:
             pickled = (pickler := _Definer()).dumps(self.value)
         except Exception:
@@ -72,9 +74,17 @@ def _fill_function(function: types.FunctionType, state: Any) -> None:
             own.cell_contents = cell.cell_contents
 
 
-def settings_of(roots: Iterable[Any]) -> tuple[list[Setting], set[str]]:
-    """Those that some classes and functions can reach, and the modules that they import when they run."""
-    settings, imported, seen, waiting = dict[tuple[int, str], Setting](), set[str](), set[int](), list(roots)
+class Reach(NamedTuple):
+    """What some classes and functions can get at."""
+
+    settings: list[Setting]
+    imports: set[str]  # the modules that they import when they run
+    owners: list[Any]  # all that were searched, also if they had no setting
+
+
+def reach_of(roots: Iterable[Any]) -> Reach:
+    settings, imports, owners = dict[tuple[int, str], Setting](), set[str](), dict[int, Any]()
+    seen, waiting = set[int](), list(roots)
     while waiting:
         code = waiting.pop()
         if id(code) in seen or isinstance(code, types.ModuleType) or not is_own(code):
@@ -83,29 +93,30 @@ def settings_of(roots: Iterable[Any]) -> tuple[list[Setting], set[str]]:
         if isinstance(code, type):
             waiting += code.__bases__
         else:
-            imported.update(names_in(code.__code__).imports)
-        for owner, name, value in _reached(code):
-            if (id(owner), name) not in settings:
-                mark, met = mark_of(value)
-                waiting += met or [value] * isinstance(value, types.FunctionType)
-                if mark or is_scripts(value):
+            imports.update(names_in(code.__code__).imports)
+        for owner, values in _reached(code):
+            owners[id(owner)] = owner
+            for name, value in values.items():
+                if (id(owner), name) not in settings:
+                    mark, met = mark_of(value)
+                    waiting += met or [value] * isinstance(value, types.FunctionType)
                     settings[id(owner), name] = Setting(owner, name, mark, value)
-    return list(settings.values()), imported
+    return Reach(list(settings.values()), imports, list(owners.values()))
 
 
-def _reached(code: Any) -> Iterator[tuple[Any, str, Any]]:
-    """Each value with its owner and name, unless the owner travels by value, and so takes it along."""
+def _reached(code: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Each owner with values by name, unless the owner travels by value, and so takes them along."""
     if isinstance(code, type):
-        for name, value in () if travels_by_value(code) else vars(code).items():
-            if name not in BOOKKEEPING and (not name.startswith("__") or callable(value)):
-                yield code, name, value
+        if not travels_by_value(code):
+            members = {name: value for name, value in vars(code).items() if name not in BOOKKEEPING}
+            yield code, {name: value for name, value in members.items() if name[:2] != "__" or callable(value)}
         return
     names, own, home = names_in(code.__code__), code.__globals__, home_of(code)
     values = {name: own[name] for name in names.globals if name in own}
     if home:
-        yield from ((home, name, value) for name, value in values.items())
+        yield home, values
     if home and own.get(code.__name__) is code:  # a layer may hold it, and then it travels by that name
-        yield home, code.__name__, code
+        yield home, {code.__name__: code}
     modules, seen = [home, *values.values(), *map(sys.modules.get, names.imports)], set()
     while modules:
         if isinstance(module := modules.pop(), types.ModuleType) and module not in seen and is_users(module.__name__):
@@ -115,7 +126,7 @@ def _reached(code: Any) -> Iterator[tuple[Any, str, Any]]:
                 n: own for n, own in vars(module).items() if n in names.attributes or (n[:2] != "__" and _is_small(own))
             }
             modules += found.values()
-            yield from ((module, name, value) for name, value in found.items())
+            yield module, found
 
 
 def _is_small(value: Any) -> bool:

@@ -71,16 +71,20 @@ class Heap:
             self._open[block] = descriptor, memory
             return memory[:nbytes]
 
-    def locate(self, array: Array) -> tuple[int, int] | None:
-        """The descriptor of the block that `array` lies in, and its offset there, if it can be shared."""
+    def block_of(self, array: Array) -> Block | None:
+        """The block that `array` lies in, if it can be shared. Hold the lock."""
         base: Any = array
         while isinstance(base, np.ndarray):
             base = base.base
-        with self.lock:
-            if not isinstance(base, Block) or base not in self._open:
-                return None
-            self._open.move_to_end(base)
-            return self._open[base][0], array.ctypes.data - base.address
+        if not isinstance(base, Block) or base not in self._open:
+            return None
+        self._open.move_to_end(base)
+        return base
+
+    def locate(self, array: Array) -> tuple[int, int] | None:
+        """The descriptor of that block, and the array's offset there."""
+        block = self.block_of(array)
+        return (self._open[block][0], array.ctypes.data - block.address) if block else None
 
     def close(self) -> None:
         with self.lock:

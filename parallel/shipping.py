@@ -7,12 +7,9 @@ import types
 import uuid
 from typing import Any
 
-from parallel.marks import mark_of
 from parallel.pickling import NotingPickler, QuickPickler
-from parallel.settings import Setting, settings_of
+from parallel.settings import reach_of
 from parallel.sources import Source, offer, sources_for
-
-_REVISIONS: dict[tuple[int, str], tuple[int, int]] = {}  # for each setting: the hash of its last mark, and a count
 
 
 class Shipped:
@@ -21,7 +18,7 @@ class Shipped:
     def __init__(self, content: object, name: str) -> None:
         try:
             self._pickled = (pickler := NotingPickler()).dumps(content)
-            settings, modules = settings_of(met := pickler.met)
+            settings, modules, _ = reach_of(met := pickler.met)
             packed = [own for setting in settings if (own := setting.packed(met))]
             self._settings = QuickPickler().dumps(packed)
         except Exception as error:
@@ -61,19 +58,3 @@ _open_once = functools.lru_cache(maxsize=4096)(Shipped.unpickle)
 @functools.lru_cache(maxsize=256)
 def _pickled_once(folders: tuple[str, ...], sources: frozenset[tuple[str, Source]]) -> bytes:
     return pickle.dumps((folders, dict(sources)))
-
-
-def fingerprint(content: object) -> bytes:
-    """Bytes that change whenever `content` must be shipped again, at a fraction of the cost."""
-    mark, met = mark_of(content)
-    if not mark:  # shipping it will say why
-        return uuid.uuid4().bytes
-    return mark + pickle.dumps(list(map(_revision, settings_of(met)[0])))
-
-
-def _revision(setting: Setting) -> tuple[int, int]:
-    """It counts the changes, since a value that was set back may have gone to the workers with another model."""
-    mark, key = hash(setting.mark), (id(setting.owner), setting.name)
-    last, count = _REVISIONS.get(key, (mark, 0))
-    revision = _REVISIONS[key] = mark, count + (mark != last)
-    return revision

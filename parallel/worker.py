@@ -36,9 +36,7 @@ class Worker:
         self._unread: dict[Address, Callable[[], Sequence[Array]]] = {}
         self._sent: list[object] = []  # the driver sends the next request only when all this has been read
         self._residents: dict[int, object] = {}
-        self._shelf: dict[
-            int, Callable[..., None]
-        ] = {}  # tasks' functions, so that the driver need not send them again
+        self._shelf: dict[int, Callable[..., None]] = {}  # tasks' functions, so that each is sent once
 
     def serve(self) -> None:
         """Obey a driver on this host."""

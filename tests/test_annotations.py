@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import containers as nn
-from parallel import fingerprint
+from parallel import Fingerprint
 from parallel.errors import Failure
 
 SCRIPT = """
@@ -76,9 +76,9 @@ def test_an_exception_arrives_as_its_own_type(script):
 
 def test_a_layer_that_has_not_changed_keeps_its_fingerprint(script):
     layer = script["Scale"](2)
-    before = fingerprint(layer)
+    fingerprint = Fingerprint([layer])
     assert list(type(layer).__annotations__) == ["options"]
-    assert fingerprint(layer) == before
+    assert not fingerprint.is_outdated()
 
 
 def test_a_transform_is_called(script):

@@ -1,5 +1,6 @@
 """Operations that involve another process."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from containers.graph.graph import Emitter, Graph, Node, Op
-from containers.graph.values import INT64, Array, Spec, Value
+from containers.graph.values import HOST, INT64, Array, Spec, Value
 from containers.graph.views import View, dense_strides
 from containers.kernels.signals import announce, wait_for
 from containers.ops.aliasing import Window
@@ -124,3 +125,7 @@ class Delegate(_Elsewhere):
 
     def infer(self, *inputs: Value) -> list[Spec]:
         return [value.spec for value in self.graph.outputs]
+
+    @functools.cached_property
+    def needs_gpu(self) -> bool:
+        return any(node.op.device != HOST for node in self.graph.nodes)

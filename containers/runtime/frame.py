@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from containers.graph.graph import Graph, Node
-from containers.graph.values import HOST, OPAQUE, Array, DType, Shape, Value
+from containers.graph.values import OPAQUE, Array, DType, Shape, Value
 from containers.graph.views import Region
 from containers.ops.control import Pause
 from containers.ops.custom import user_layers
@@ -19,7 +19,7 @@ from containers.runtime.memory import BYTE, Arenas, Results
 from containers.runtime.program import EXTERNAL, Program
 from containers.runtime.stopwatch import Stopwatch
 from containers.runtime.team import Team
-from parallel import Engine, Pool, Shipped, Site, Task, fingerprint
+from parallel import Engine, Fingerprint, Pool, Shipped, Site, Task
 
 _WORTH_A_THREAD = 20_000  # nanoseconds
 
@@ -64,7 +64,7 @@ class Frame:
         size = program.arena_bytes
         self._arena = host.arenas.lease(size) if self._is_leased else host.empty((size,), BYTE)
         self._tables = program.lease_tables(self._arena, host.stopwatch)
-        self._arrays: list[Any] = [None] * len(program.external)
+        self._arrays: list[Any] = [self._arena, self._tables.kept, *[None] * len(program.external)]
         self._may_be_in_use = False
         self._objects: dict[Region, Array] = {}
         self._next_input, self._next_output, self._stamp = 0, program.input_count, program.weights_stamp
@@ -73,8 +73,8 @@ class Frame:
     def advance(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Take the program's next inputs and outputs, and run to the pause or the end."""
         for start, arrays in ((self._next_input, inputs), (self._next_output, outputs)):
-            for position, array in enumerate(arrays, start):
-                self._arrays[position], self._tables.arrays[EXTERNAL + position] = array, id(array)
+            for position, array in enumerate(arrays, EXTERNAL + start):
+                self._arrays[position], self._tables.arrays[position] = array, id(array)
         self._next_input += len(inputs)
         self._next_output += len(outputs)
 
@@ -107,7 +107,7 @@ class Frame:
             if not isinstance(nodes[0].op, Pause):
                 self._timed(nodes, self._exchange, nodes[0])
             return isinstance(nodes[0].op, Pause)
-        delegated = {node: node.op.graph for node in nodes if isinstance(node.op, Delegate)}
+        delegated = {node: node.op for node in nodes if isinstance(node.op, Delegate)}
         local = []
         for node in nodes:
             if not node.op.can_fail and node.op.cost(node) < _WORTH_A_THREAD:  # all of users' own code can fail
@@ -152,47 +152,31 @@ class Frame:
             for value, array in zip(node.outputs, op.decode(site.receive(op.peer, op.round)), strict=True):
                 self._array(value, True)[...] = array
 
-    def _tasks(self, graphs: dict[Node, Graph]) -> list[Task]:
-        layers = [layer for graph in graphs.values() for layer in user_layers(graph)]
-        first, mark = next(iter(graphs)), fingerprint(layers) if layers else b""
-        sent_mark, shipped = self._program.shipped.get(first, (None, []))
-        if mark != sent_mark:
-            shipped = [Shipped(Branch(graph), str(node.origin)) for node, graph in graphs.items()]
-            self._program.shipped[first] = mark, shipped
-        inputs = {x: self._array(x) for node in graphs for x in node.operands}
+    def _tasks(self, delegates: dict[Node, Delegate]) -> list[Task]:
+        sent = self._program.shipped.get(first := next(iter(delegates)))
+        if not sent or sent[0].is_outdated():
+            fingerprint = Fingerprint([layer for op in delegates.values() for layer in user_layers(op.graph)])
+            functions = [Shipped(Branch(op.graph), str(node.origin)) for node, op in delegates.items()]
+            sent = self._program.shipped[first] = fingerprint, functions
+        inputs = {x: self._array(x) for node in delegates for x in node.operands}
         return [
             Task(
-                function,
-                [inputs[x] for x in node.operands],
-                [self._array(y, True) for y in node.outputs],
-                bool(layers) and any(own.op.device != HOST for own in graphs[node].nodes),
+                function, [inputs[x] for x in node.operands], [self._array(y, True) for y in node.outputs], op.needs_gpu
             )
-            for function, node in zip(shipped, graphs, strict=True)
+            for function, (node, op) in zip(sent[1], delegates.items(), strict=True)
         ]
 
     def _array(self, value: Value, writable: bool = False) -> Array:
-        program, view = self._program, self._program.views[value]
-        if view.dtype == OPAQUE.dtype:
-            objects = program.bound if view.region in program.bound else self._objects
-            return objects.setdefault(view.region, np.empty(*OPAQUE))
-        if not view.size:
-            return np.empty(view.shape, view.dtype)
-        itemsize = view.dtype.itemsize
-        strides = tuple([stride * itemsize for stride in view.strides])
-        if view.region in program.offsets:
-            memory, start = self._arena, program.offsets[view.region]
-        elif view.region in program.kept_offsets:
-            memory, start = self._tables.kept, program.kept_offsets[view.region]
-        elif view.region in program.bound:
-            memory, start = program.bound[view.region], 0
-        else:
-            memory, start = self._arrays[program.external[view.region]], 0
-        if (view.shape, strides, view.dtype) == (memory.shape, memory.strides, memory.dtype):
+        source, start, shape, dtype, strides = self._program.place_of(value)
+        if isinstance(source, Region):
+            objects = self._program.bound if source in self._program.bound else self._objects
+            return objects.setdefault(source, np.empty(*OPAQUE))
+        memory = self._arrays[source] if isinstance(source, int) else source
+        if (shape, strides, dtype) == (memory.shape, memory.strides, memory.dtype):
             array = memory.view()
         else:
-            memory = memory if memory.flags.c_contiguous else _span(memory)
-            array = np.ndarray(view.shape, view.dtype, memory, start + view.offset * itemsize, strides)
-        array.flags.writeable = writable
+            array = np.ndarray(shape, dtype, memory if memory.flags.c_contiguous else _span(memory), start, strides)
+        array.setflags(write=writable)
         return array
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from containers.graph.graph import Call, Graph, Node, Origin
 from containers.graph.stored import aligned_empty
-from containers.graph.values import Array, Shape
-from containers.graph.views import Region
+from containers.graph.values import Array, DType, Shape, Value
+from containers.graph.views import Region, View
 from containers.kernels.crew import ARGUMENTS, POSITION, RELOCATION_WORDS
 from containers.kernels.grid import round_up
 from containers.kernels.machine import CACHE_LINE
@@ -21,9 +21,11 @@ from containers.runtime.memory import BYTE, plan_offsets
 from containers.runtime.schedule import Act, Schedule, regions_of
 from containers.runtime.stopwatch import Sheet, Stopwatch
 from containers.runtime.team import Job, Tasks
-from parallel import Shipped
+from parallel import Fingerprint, Shipped
 
 ARENA, KEPT, EXTERNAL = range(3)  # the arrays that a pass brings; EXTERNAL + i is input or output i
+# Which of those arrays, or a bound one, or the region of an object; then an offset, shape, dtype and strides in bytes.
+type Place = tuple[int | Array | Region, int, Shape, DType, Shape]
 
 
 class Tables:
@@ -59,7 +61,7 @@ class Program:
         self.input_count, self.output_specs = len(graph.inputs), [value.spec for value in graph.outputs]
         self.bound = schedule.constants | {self.views[value].region: state[key] for key, value in graph.state.items()}
         self.idle_tables: list[Tables] = []
-        self.shipped: dict[Node, tuple[bytes, list[Shipped]]] = {}  # for acts, with their users' code's fingerprint
+        self.shipped: dict[Node, tuple[Fingerprint, list[Shipped]]] = {}  # the branches of each act
 
         self.nodes_by_arguments: dict[int, Node] = {}
         self._words: list[int | Pointer] = []
@@ -73,11 +75,16 @@ class Program:
         self.acts += [self._add_act(act) for act in schedule.acts]
 
         kept = {region: (0, 0) for region, (first, last) in self._lifetimes.items() if first <= prelude_end < last}
-        self.kept_offsets, self.kept_bytes = plan_offsets(kept)
+        kept_offsets, self.kept_bytes = plan_offsets(kept)
         self.offsets, self.scratch_start = plan_offsets(
             {r: life for r, life in self._lifetimes.items() if r not in kept}
         )
         self.arena_bytes = self.scratch_start + threads * self.scratch_bytes
+        # For each region that is not bound: which of a pass's arrays has it, and where.
+        self._homes: dict[object, tuple[int, int]] = {region: (ARENA, start) for region, start in self.offsets.items()}
+        self._homes.update((region, (KEPT, start)) for region, start in kept_offsets.items())
+        self._homes.update((region, (EXTERNAL + position, 0)) for region, position in self.external.items())
+        self._places: dict[Value, Place] = {}
         self._link()
 
     @property
@@ -95,6 +102,22 @@ class Program:
             changes[last + 1, kind] -= region.nbytes
         activations, gradient_bytes, _ = changes.cumsum(0).max(0).tolist()
         return min(activations, self.arena_bytes - gradient_bytes), gradient_bytes
+
+    def place_of(self, value: Value) -> Place:
+        return self._places.get(value) or self._places.setdefault(value, self._place(self.views[value]))
+
+    def _place(self, view: View) -> Place:
+        source: int | Array | Region
+        start = view.offset * view.dtype.itemsize
+        if view.dtype.hasobject:
+            source = view.region
+        elif not view.size:
+            source, start = np.empty(0, BYTE), 0
+        elif view.region in self._homes:
+            source, start = self._homes[view.region][0], self._homes[view.region][1] + start
+        else:
+            source = self.bound[view.region]
+        return source, start, view.shape, view.dtype, tuple(stride * view.dtype.itemsize for stride in view.strides)
 
     def lease_tables(self, arena: Array, stopwatch: Stopwatch) -> Tables:
         try:
@@ -138,15 +161,12 @@ class Program:
 
     def _link(self) -> None:
         addresses: dict[object, int] = {region: array.ctypes.data for region, array in self.bound.items()}
-        places: dict[object, tuple[int, int]] = {region: (ARENA, start) for region, start in self.offsets.items()}
-        places.update((region, (KEPT, start)) for region, start in self.kept_offsets.items())
-        places.update((region, (EXTERNAL + position, 0)) for region, position in self.external.items())
         words, late = [], []
         for position, word in enumerate(self._words):
             if isinstance(word, Pointer):
                 region, offset = word.buffer, word.offset * word.dtype.itemsize
-                if region in places:
-                    late.append((position, places[region][0], places[region][1] + offset))
+                if home := self._homes.get(region):
+                    late.append((position, home[0], home[1] + offset))
                 word = addresses[region] + offset if region in addresses else 0
             words.append(word)
         relocations = np.array(late, np.int64).reshape(-1, RELOCATION_WORDS)

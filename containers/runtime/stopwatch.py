@@ -30,9 +30,10 @@ class Sheet:
 
     def __init__(self, origins: Sequence[Origin]) -> None:
         self.origins, self.times = origins, np.zeros((len(origins), TIME_WORDS), np.int64)
+        self._words = self.times.ravel().data  # quicker than NumPy for single numbers
 
     def note(self, row: int, start: int, stop: int, lane: int = 0) -> None:
-        own = self.times[row]
+        own = self._words[row * TIME_WORDS :]
         own[BEGAN], own[ENDED], own[LANE], own[SPENT] = start, stop, lane, own[SPENT] + (stop - start)
 
 

@@ -9,7 +9,7 @@ from containers.graph.values import Array
 from containers.ops.custom import user_layers
 from containers.training.objective import Outcome
 from containers.training.steps import Blueprint
-from parallel import Arguments, Shipped, fingerprint
+from parallel import Arguments, Fingerprint, Shipped
 
 Share = tuple[int, slice | None]  # one of the inputs, and which of its rows
 
@@ -30,8 +30,7 @@ class Programs:
         self._shares = [[shares[x] for x in part.inputs] if part.nodes or part.outputs else None for part in parts]
         places = {value: (site, index) for site, part in enumerate(parts) for index, value in enumerate(part.outputs)}
         self._outputs = [places[value] for value in graph.outputs]
-        self._layers = user_layers(graph) if is_remote else []
-        self._fingerprint = fingerprint(self._layers) if self._layers else b""
+        self._fingerprint = Fingerprint(user_layers(graph) if is_remote else [])
 
     def forget(self) -> None:
         self.is_forgotten = True
@@ -39,7 +38,7 @@ class Programs:
     @property
     def is_outdated(self) -> bool:
         """Whether a user's layer was edited in place, and the workers have it as it was."""
-        return bool(self._layers) and fingerprint(self._layers) != self._fingerprint
+        return self._fingerprint.is_outdated()
 
     def arguments(self, inputs: Sequence[Array]) -> Arguments:
         return [None if own is None else (self.number, _taken(inputs, own)) for own in self._shares]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import containers as nn
-from parallel import fingerprint
+from parallel import Fingerprint
 from parallel.marks import mark_of
 from parallel.sources import sources_for
 from tests.parallel.test_engines import Acting
@@ -44,11 +44,38 @@ EDITS = [
 @pytest.mark.parametrize("edit", EDITS)
 def test_a_fingerprint_changes_with_all_that_a_scripts_layer_can_reach(edit):
     exec(SCRIPT, script := {"__name__": "__main__"})
-    before = fingerprint(script["layer"])
+    fingerprint = Fingerprint([script["layer"]])
     exec("unrelated = 1", script)
-    assert fingerprint(script["layer"]) == before
+    assert not fingerprint.is_outdated()
     exec(edit, script)
-    assert fingerprint(script["layer"]) != before
+    assert fingerprint.is_outdated()
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "module.LATE = 1",
+        "module.WHOLE = 2",
+        "module.Own.extra = 1",
+        "del module.GUARDED['lock']",
+        "importlib.import_module(module.__name__ + '_late')",
+    ],
+)
+def test_a_fingerprint_changes_when_a_layer_comes_to_reach_more(own_file, edit):
+    own_file.with_stem(f"{own_file.stem}_late").touch()
+    own_file.write_text(f"""
+import threading
+WHOLE, GUARDED, unrelated = object(), {{"lock": threading.Lock()}}, bytes(1)
+class Own:
+    def compute(self):
+        import {own_file.stem}_late
+        return GUARDED, globals().get("LATE"), globals()["WHOLE"]
+""")
+    fingerprint = Fingerprint([(module := importlib.import_module(own_file.stem)).Own()])
+    module.unrelated = bytes(2)
+    assert not fingerprint.is_outdated()
+    exec(edit, {"module": module, "importlib": importlib})
+    assert fingerprint.is_outdated()
 
 
 def test_only_a_users_modules_and_what_they_import_are_sent(tmp_path, monkeypatch):
