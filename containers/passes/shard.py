@@ -23,6 +23,7 @@ from containers.ops.slices import narrowed
 from containers.passes.place import EVERYWHERE, Placement
 
 _SUMS = 3  # among the inputs of a batch norm's gradient
+_FEW_BYTES = 16 << 10
 
 
 class Feed(NamedTuple):
@@ -118,18 +119,19 @@ class Sharding:
                 self._run_whole(node, site, copy is node.operands[0])
             return
         cut = self._find_cut(node)
-        is_common = self._pinned.keys().isdisjoint(node.operands) and not node.op.can_fail
+        is_common = node.site == EVERYWHERE and self._pinned.keys().isdisjoint(node.operands)
         is_common = is_common and all(self._born_as.get(x, SUMMED) == SUMMED or self._copies[x] for x in node.operands)
+        is_tally = is_common and cut is not None and _is_tally(node, cut)
         # Ids are cheap to pick out anywhere, which saves their tables from asking every shard for them.
         is_repeated = self._axes.keys().isdisjoint(node.operands) or not any(y.is_float for y in node.outputs)
-        if node.site == EVERYWHERE and is_common and is_repeated:
+        if is_tally or (is_common and is_repeated and not node.op.can_fail):
             for site in self._workers:
                 self._run_whole(node, site)
             self._follow_own_statistics(node)
         elif node.site != EVERYWHERE or not cut:
             self._run_whole(node, site := self._workers[0] if node.site == EVERYWHERE else node.site, True)
             self._pinned.update(dict.fromkeys(node.outputs, site))
-        if node.site == EVERYWHERE and cut:
+        if node.site == EVERYWHERE and cut and not is_tally:
             self._run_in_shards(node, cut)
 
     def _find_cut(self, node: Node) -> Cut | None:
@@ -189,6 +191,12 @@ class Sharding:
                 inputs = [value and self._for_shard(value, index) for value in node.inputs]
                 results.append(self.graph.at(site).apply(node.op, *inputs))
             self._own.update(zip(node.outputs, map(list, zip(*results, strict=True)), strict=True))
+
+
+def _is_tally(node: Node, cut: Cut) -> bool:
+    """Whether it makes one number of a few labels or weights. Sending those to all is cheaper than a round of sums."""
+    is_number = list(cut.outputs) == [SUMMED] and node.outputs[0].size == 1
+    return is_number and sum(x.nbytes for x in node.operands) <= _FEW_BYTES
 
 
 def synchronize_gradients(graph: Graph) -> None:

@@ -84,8 +84,9 @@ class Forecaster:
         """For all that is split: to the owners and back, in buckets, behind the backward pass. That does not run on
         if it waits for a batch norm's message, which is behind the buckets on the link."""
         buckets = min(max(math.floor(load.gradients * (1 - 1 / len(self.workers)) / BUCKET_BYTES), 1), BUCKETS)
-        forecast = self._all_to_all(2 + (buckets + 1) / 2, 2 * load.gradients, weights=0.5)
-        hidden = 0 if has_norms and self._syncs else max(1 - 2 / buckets, 0)
+        is_lockstep = has_norms and self._syncs
+        forecast = self._all_to_all(1 + is_lockstep + (buckets + 1) / 2, 2 * load.gradients, weights=0.5)
+        hidden = 0 if is_lockstep else max(1 - 2 / buckets, 0)
         forecast.bytes_on_links -= min(forecast.bytes_on_links, computing * _BACKWARD + forecast.computing) * hidden
         return forecast
 

@@ -14,6 +14,7 @@ from containers.runtime.resident import Facts
 from parallel import Arguments
 
 _DRIFT = 1.5  # stored figures stand until they are off by this factor, so that reruns get the same plan
+_BUSY_SIBLING = 2  # the most that a core slows for a while, when its other hardware thread is busy
 _REQUESTS = 31  # that a request's time is the median of
 _USUAL_REQUEST = 60_000
 _RAYS_OWN = 0.07  # of a core, on each host of a cluster
@@ -66,8 +67,8 @@ def measure(call: Call, workers: int, is_remote: bool) -> list[Machine]:
     ]
 
 
-def _is_within_drift(first: float, second: float) -> bool:
-    return 1 / _DRIFT < first / second < _DRIFT
+def _is_within(factor: float, first: float, second: float) -> bool:
+    return 1 / factor < first / second < factor
 
 
 def _paces(facts: Sequence[Facts], hosts: Sequence[int]) -> dict[int, float]:
@@ -77,7 +78,7 @@ def _paces(facts: Sequence[Facts], hosts: Sequence[int]) -> dict[int, float]:
         alike = [
             other.pace
             for other, place in zip(facts, hosts, strict=True)
-            if place == host or (other.processor == own.processor and _is_within_drift(other.pace, own.pace))
+            if place == host or (other.processor == own.processor and _is_within(_BUSY_SIBLING, other.pace, own.pace))
         ]
         paces[host] = statistics.fmean(alike)
     fastest = min(paces.values())
@@ -92,7 +93,7 @@ def _request(call: Call, worker: int, workers: int) -> float:
 
 def _steadied(name: str, measured: Sequence[float]) -> Sequence[float]:
     stored: list[float] | None = cache.recall(name)
-    if stored and all(map(_is_within_drift, stored, measured, strict=True)):
+    if stored and all(_is_within(_DRIFT, *pair) for pair in zip(stored, measured, strict=True)):
         return stored
     cache.remember(name, measured)
     return measured

@@ -72,8 +72,14 @@ def test_sibling_batch_norms_share_their_exchanges():
 
 def test_unsynchronised_statistics_do_not_hold_up_the_losss_total():
     model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
-    part = parts_of(model, np.zeros((8, 4)), np.zeros(8, int), sync_batch_norm=False)[0]
+    part = parts_of(model, np.zeros((8000, 4)), np.zeros(8000, int), sync_batch_norm=False)[0]
     assert not any(isinstance(node.op, Product) for node in part.nodes[: part.nodes.index(sends(part)[0])])
+
+
+def test_a_small_batch_needs_only_its_gradients_and_the_new_weights_sent():
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    parts = parts_of(model, np.zeros((8, 4)), np.zeros(8, int), sync_batch_norm=False)
+    assert [len(sends(part)) for part in parts] == [2, 2]
 
 
 def test_gradients_leave_and_weights_return_during_the_backward_pass():

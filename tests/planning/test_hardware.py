@@ -24,6 +24,7 @@ def test_workers_on_one_host_are_alike_though_one_was_timed_at_a_bad_moment():
     ("processor", "pace", "taken"),
     [
         ("znver3", 1.3, (1.15, 1.15)),
+        ("znver3", 1.6, (1.3, 1.3)),
         ("znver3", 2.1, (1, 1.1**8)),
         ("haswell", 1.03, (1, 1)),
         ("haswell", 1.3, (1, 1.1**3)),
