@@ -1,6 +1,5 @@
 """Ray actors as a crew. Those on the driver's host are reached as local processes are, and the others through Ray."""
 
-import functools
 import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +15,11 @@ from parallel.ray_wire import SentAhead, encode
 from parallel.ray_worker import RayWorker, visible_gpus
 from parallel.worker import DRIVER
 
-_ACTOR_THREADS = 4  # one stays, one obeys a far driver, one takes deliveries, one gives its pulse
+_ACTOR = {
+    "num_cpus": 0,  # it would hold its part of the reservation for life, and no task could run beside it
+    "max_concurrency": 4,  # one thread stays, one obeys a far driver, one takes deliveries, one gives its pulse
+    "enable_task_events": False,  # a record of each message would slow it, and flood the dashboard
+}
 
 
 class RayCrew(Crew):
@@ -26,13 +29,12 @@ class RayCrew(Crew):
         self.seats, self._actors = seats, list[Any]()
         self._ahead: dict[int, SentAhead] = {}
         try:
-            # Actors take nothing of the reservation, which they would hold for life, so tasks can run beside them.
-            actor = functools.partial(remote(RayWorker).options, num_cpus=0, max_concurrency=_ACTOR_THREADS)
             asked = {seat: seat.run(visible_gpus, gpus=seat.gpus) for seat in dict.fromkeys(seats) if seat.gpus}
             gpus = dict(zip(asked, gather(list(asked.values())), strict=True))
             for index, seat in enumerate(seats):
                 arguments = index, self.size, threads, secret, gpus.get(seat, seat.lent_gpus)
-                self._actors.append(actor(scheduling_strategy=seat.strategy()).remote(*arguments))
+                actor = remote(RayWorker).options(**_ACTOR, scheduling_strategy=seat.strategy())
+                self._actors.append(actor.remote(*arguments))
             names, pids = zip(*gather([own.door.remote() for own in self._actors]), strict=True)
             doors = dict(enumerate([door.name, *names], DRIVER))
             gather([own.visit.remote(doors, self._actors) for own in self._actors])
