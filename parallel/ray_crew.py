@@ -17,9 +17,9 @@ from parallel.worker import DRIVER
 
 _ACTOR = {
     "num_cpus": 0,  # it would hold its part of the reservation for life, and no task could run beside it
-    "max_concurrency": 4,  # one thread stays, one obeys a far driver, one takes deliveries, one gives its pulse
     "enable_task_events": False,  # a record of each message would slow it, and flood the dashboard
 }
+_THREADS = 4  # one stays, one obeys a far driver, one takes deliveries, one gives a pulse; and a stream for each peer
 
 
 class RayCrew(Crew):
@@ -33,8 +33,8 @@ class RayCrew(Crew):
             gpus = dict(zip(asked, gather(list(asked.values())), strict=True))
             for index, seat in enumerate(seats):
                 arguments = index, self.size, threads, secret, gpus.get(seat, seat.lent_gpus)
-                actor = remote(RayWorker).options(**_ACTOR, scheduling_strategy=seat.strategy())
-                self._actors.append(actor.remote(*arguments))
+                options = {"max_concurrency": _THREADS + self.size - 1, "scheduling_strategy": seat.strategy()}
+                self._actors.append(remote(RayWorker).options(**_ACTOR, **options).remote(*arguments))
             names, pids = zip(*gather([own.door.remote() for own in self._actors]), strict=True)
             doors = dict(enumerate([door.name, *names], DRIVER))
             gather([own.visit.remote(doors, self._actors) for own in self._actors])

@@ -1,4 +1,4 @@
-"""Messages between hosts, as the arguments of Ray calls."""
+"""Messages between hosts, in chunks that Ray sends without its object store."""
 
 import io
 import pickle
@@ -10,8 +10,8 @@ import numpy as np
 from parallel.arrays import Array, pack, unpack
 from parallel.pickling import QuickPickler
 
-# An argument of up to 100 KiB travels inside its call, at twice the speed of the object store or more.
-_INLINE_BYTES, _MOST_INLINE_BYTES = 96 << 10, 8 << 20
+# An argument or result of up to 100 KiB travels inside its call, at twice the speed of the object store or more.
+INLINE_BYTES, _MOST_INLINE_BYTES = 96 << 10, 8 << 20
 
 
 def _memory_of(array: Array) -> Hashable:
@@ -46,14 +46,15 @@ class _Encoder(QuickPickler):
 def encode(content: object, ahead: SentAhead | None = None) -> list[bytes]:
     """An array that was sent `ahead` goes as its entry there."""
     whole = _Encoder(ahead).dumps(content)
-    size = _INLINE_BYTES if len(whole) <= _MOST_INLINE_BYTES else len(whole)
+    size = INLINE_BYTES if len(whole) <= _MOST_INLINE_BYTES else len(whole)
     return [whole[start : start + size] for start in range(0, len(whole), size)]
 
 
 class Decoder(pickle.Unpickler):
-    def __init__(self, chunks: Sequence[bytes], recall: Callable[[Any], Array]) -> None:
+    def __init__(self, chunks: Sequence[bytes], recall: Callable[[Any], Array] | None = None) -> None:
         super().__init__(io.BytesIO(b"".join(chunks)))
         self._recall = recall
 
     def persistent_load(self, entry: Any) -> Array:
+        assert self._recall
         return self._recall(entry)

@@ -2,9 +2,8 @@
 
 import functools
 import os
-import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from parallel.arrays import Array, Form, Packed, pack, unpack
@@ -12,8 +11,8 @@ from parallel.errors import WorkerError
 from parallel.lifeline import when_orphaned
 from parallel.neighbours import Door
 from parallel.pool import Pool
-from parallel.ray_calls import fetch, finished
-from parallel.ray_wire import Decoder, encode
+from parallel.ray_courier import Courier
+from parallel.ray_wire import Decoder
 from parallel.worker import DRIVER, Address, Letter, Worker, attempt
 
 _KEPT_AHEAD = 2  # those for this call, and those for the next, which may overtake it
@@ -44,28 +43,23 @@ class RayWorker(Worker):
         os.environ[_GPUS] = gpus
         self._door = Door(index, secret)
         super().__init__(index, count, threads, self._door.post)
-        self._letters: queue.SimpleQueue[Letter] = queue.SimpleQueue()
         self._ahead: dict[int, Callable[[], list[Array]]] = {}  # arrays for a later call, by the one they came with
         self._arrived = threading.Condition()
-        self._peers: list[Any] = []
-        self._receipts: dict[Any, int] = {}  # for this call's letters to other hosts, with their readers
 
     def door(self) -> tuple[str, int]:
         when_orphaned(os.getppid(), lambda: os._exit(1))
         return self._door.name, os.getpid()
 
     def pulse(self) -> str:
-        """Any complaint. The reader of a letter that did not arrive would wait for ever, though both workers live."""
-        receipts = dict(self._receipts)
+        """Any complaint."""
         try:
-            for receipt in finished(list(receipts)):
-                fetch(receipt, receipts[receipt])
+            self._courier.check()
         except WorkerError as error:
             return f"cannot reach a peer: {error}"
         return ""
 
     def visit(self, doors: dict[int, str], peers: list[Any]) -> None:
-        self._peers = peers
+        self._courier = Courier(self.index, peers)
         self._door.visit(doors)
 
     def stay(self) -> None:
@@ -76,7 +70,7 @@ class RayWorker(Worker):
         threading.Event().wait()
 
     def obey(self, verb: str, call: int, content: Callable[[], Any]) -> Any:
-        self._receipts = {}
+        self._courier.forget_receipts()
         return super().obey(verb, call, content)
 
     def request(self, verb: str, call: int, *chunks: bytes) -> Any:
@@ -95,15 +89,17 @@ class RayWorker(Worker):
         with self._arrived:
             return self._arrived.wait_for(lambda: self._ahead.get(call))()[index]  # type: ignore[misc]
 
-    def deliver(self, address: tuple[int, int, int], *chunks: bytes) -> None:
-        self._letters.put((Address(*address), Decoder(chunks, self._recall).load))
+    def deliver(self, *chunks: bytes) -> None:
+        self._courier.deliver(*chunks)
+
+    def stream(self, reader: int) -> Iterator[bytes]:
+        yield from self._courier.stream(reader)
 
     def send(self, peer: int, tag: int, arrays: Sequence[Array]) -> None:
         if self.is_near(peer):
             super().send(peer, tag, arrays)
         else:
-            receipt = self._peers[peer].deliver.remote((self.call, self.index, tag), *encode(arrays))
-            self._receipts[receipt] = peer
+            self._courier.send(peer, Address(self.call, self.index, tag), arrays)
 
     def _next_letter(self, peer: int) -> Letter:
-        return super()._next_letter(peer) if self.is_near(peer) else self._letters.get()
+        return super()._next_letter(peer) if self.is_near(peer) else self._courier.next_letter(peer)

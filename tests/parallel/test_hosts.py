@@ -47,6 +47,17 @@ SCRIPT = """
             import late
             return x + late.OFFSET, None.__eq__
 
+    class Chatter:
+        def __init__(self, site):
+            self.site, self.peer = site, {1: 2, 2: 1}.get(site.index)
+
+        def swap(self, count):
+            sizes = [*range(count), *range(98_000, 98_400, 10), 9 << 20] if self.peer else []
+            for tag, size in enumerate(sizes):
+                self.site.send(self.peer, tag, [np.full(size, self.site.index, "uint8")])
+            sums = [self.site.receive(self.peer, tag)[0].sum().item() for tag in range(len(sizes))]
+            return sum(total == self.peer * size for total, size in zip(sums, sizes))
+
     random, found = np.random.default_rng(0), {}
     x, y = random.normal(size=(900, 300)), random.integers(3, size=900)
 
@@ -111,6 +122,8 @@ SCRIPT = """
             start = sent()
             found[str(dtype)] = losses(engine, "float32", strategy="data", wire_dtype=dtype), sent() - start
 
+        found["chatter"] = engine.host(Chatter).call("swap", [(1100,)] * 3)
+
         with trainer_of(engine, strategy="branch", max_restarts=0) as trainer:
             trainer.step(x, y)
             hosts()[2].kill()
@@ -164,6 +177,10 @@ def test_bfloat16_sends_less_and_trains_alike(found):
     assert less < 0.95 * whole
     assert exact != rounded
     np.testing.assert_allclose(rounded, exact, rtol=1e-2)
+
+
+def test_letters_of_any_length_arrive_also_after_the_first_stream_has_ended(found):
+    assert found["chatter"] == [0, 1141, 1141]
 
 
 def test_a_lost_host_is_named(found):
