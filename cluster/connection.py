@@ -12,7 +12,6 @@ from typing import Any
 from cluster import distribution, survey
 from cluster.access import Access
 from cluster.client import Client
-from cluster.command import verbatim
 from cluster.following import ways_back
 from cluster.messages import JobError, tell
 from containers.formats.extras import import_extra
@@ -34,8 +33,7 @@ class Connection:
             wanted = ", ".join([*missing, *(["the requirements"] if requirements else [])])
             tell(f"Each node installs {wanted} for this job, unless it did so for an earlier one.")
             environment["pip"] = {"packages": [*requirements, *map(str, survey.libraries())], "pip_check": False}
-        home = verbatim({"HOME": str(Path.home())}) if self.private_folder else {}  # Ray's processes have another
-        return environment | {"env_vars": home | dict(variables)}
+        return environment | {"env_vars": dict(variables)}
 
     @contextlib.contextmanager
     def interruptible(self, job_id: str) -> Iterator[None]:

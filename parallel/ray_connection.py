@@ -26,7 +26,7 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
-# Nobody reads a private cluster's metrics, and a worker that is started in advance has the wrong HOME.
+# Nobody reads a private cluster's metrics, and a worker that is started in advance may never be needed.
 LEAN = {"RAY_enable_metrics_collection": "0", "RAY_event_stats": "0", "RAY_prestart_worker_first_driver": "0"}
 _ADDRESSES = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS")
 
@@ -95,7 +95,7 @@ def _private_cluster() -> Iterator[None]:
     access = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     with supervised_head(access) as (address, _), quiet_driver(access):
         try:
-            ray.init(address, logging_level=logging.ERROR, runtime_env={"env_vars": {"HOME": str(Path.home())}})
+            ray.init(address, logging_level=logging.ERROR)
             yield
         finally:
             ray.shutdown()
@@ -107,6 +107,7 @@ def supervised_head(access: Mapping[str, str], takes_jobs: bool = False) -> Iter
     folder = Path(tempfile.mkdtemp(prefix="bw"))  # short, because Ray's socket paths must be
     environment = {name: value for name, value in os.environ.items() if name not in _ADDRESSES}
     environment |= {**quiet_home(folder), **LEAN, **access, "PYTHONUSERBASE": site.getuserbase()}
+    environment |= {"BRANCHWISE_RAYS_HOME": str(folder), "BRANCHWISE_USERS_HOME": str(Path.home())}
     reading, writing = os.pipe()
     with open(reading) as report, tempfile.TemporaryFile("w+") as log:
         with open(writing, "w"):

@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 import traceback
+from pathlib import Path
 
 import psutil
 
@@ -52,6 +53,7 @@ def _start(folder: str, cores: int, takes_jobs: bool) -> str:
         Node.start_api_server = lambda *_, **__: None
     ports = {"dashboard_port": 0, "dashboard_agent_listen_port": 0}
     settings = RayParams(num_cpus=cores, include_dashboard=takes_jobs, no_monitor=True, temp_dir=folder, **ports)
+    settings.worker_path = str(Path(__file__).with_name("ray_worker_start.py"))
     node = Node(settings, head=True, shutdown_at_exit=False, spawn_reaper=False)
     write_ray_address(node.gcs_address, folder)  # or a job may join any Ray that it finds among the processes
     return str(node.webui_url if takes_jobs else node.gcs_address)
