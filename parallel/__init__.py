@@ -10,10 +10,12 @@ from parallel.pickling import QuickPickler
 from parallel.pool import Pool
 from parallel.processes import Processes
 from parallel.ray_engine import Ray
+from parallel.ray_wire import INLINE_BYTES
 from parallel.shipping import Shipped
 from parallel.threads import Serial, Threads, default_engine, engine_or_default
 
 __all__ = [
+    "INLINE_BYTES",
     "Aborted",
     "Arguments",
     "CapacityError",

@@ -12,12 +12,14 @@ from containers.graph.cuts import apportion
 from containers.passes.partition import BUCKET_BYTES, BUCKETS, SMALL_BYTES
 from containers.planning.hardware import Link, Machine
 from containers.planning.profile import Load, Part
+from parallel import INLINE_BYTES
 
 _STEP, _PER_INPUT = 30_000, 5_000  # the interpreter's share of any step
 # In empty requests: a step's round trip, each worker on the driver's host, and packing or unpacking an array.
 _ROUND_TRIP, _PER_WORKER, _PER_ARRAY = 1.8, 0.3, 0.12
 _NEAR_LATENCY = 12_000  # through shared memory; it is mostly one worker's lag
 _IN_LOCKSTEP = 1.4  # an exchange amid computing, beside a ping: the caches are cold, and all wait for the slowest
+_LONG = 1.5  # a call, as the driver makes or a long letter takes, beside a ping
 _COPYING, _HANDLING = 0.11, 0.8  # a byte through shared memory, and through Ray, for a processor whose pace is 1
 _THREAD_GAIN = 0.82  # what each further busy core of a host adds
 _BACKWARD = 2 / 3  # of the computing
@@ -94,7 +96,8 @@ class Forecaster:
         """Each worker has `nbytes` to deal out among all, and that share of them is `weights`."""
         count, crowd = len(self.workers), max(self._crowds.values())
         near, far = nbytes * (crowd - 1) / count, self._on_link(nbytes / count, weights) * (count - crowd)
-        latency = _IN_LOCKSTEP * self._latency(2 * (count - crowd) + 1) if count > crowd else _NEAR_LATENCY
+        each = nbytes / count / (rounds or 1)
+        latency = _IN_LOCKSTEP * self._latency(2 * (count - crowd) + 1, each) if count > crowd else _NEAR_LATENCY
         copying = near * self._copying + far * self._handling
         return Forecast(copying, rounds * latency, crowd * far / self._far.bandwidth, nbytes=(near + far) * count)
 
@@ -102,9 +105,9 @@ class Forecaster:
         """Of what goes to one peer and comes back. Weights are never halved."""
         return nbytes * (1 + weights) / 2 if self._halves and nbytes > 2 * SMALL_BYTES else nbytes
 
-    def _latency(self, messages: int) -> float:
+    def _latency(self, messages: int, nbytes: float = math.inf) -> float:
         """A third of a message's time is spent at each end, on one message after the other."""
-        return self._far.latency * (1 + (messages - 1) / 3)
+        return self._far.latency * (1 + (messages - 1) / 3) * (_LONG if nbytes > INLINE_BYTES else 1)
 
     def spread(self, loads: Mapping[int, Load], tail: Load, shared_inputs: float, is_lead_only: bool) -> Forecast:
         """Each worker runs its branches, and if that saves bytes also their part of the Linear after the join."""
@@ -131,7 +134,8 @@ class Forecaster:
             forecast.nbytes += traffic[own]
             forecast.computing += traffic[own] * (self._handling if own in far else self._copying)
             forecast.bytes_on_links += traffic[own] / self._far.bandwidth * (own in far)
-        forecast.messages += rounds * (self._latency(len(far)) if far else _NEAR_LATENCY) * bool(away)
+        latency = self._latency(len(far), max(traffic[own] for own in far) / rounds) if far else _NEAR_LATENCY
+        forecast.messages += rounds * latency * bool(away)
         return forecast
 
     def lending(self, nbytes: float) -> Forecast:
@@ -156,7 +160,7 @@ class Forecaster:
             requests += arrays * _PER_ARRAY + _PER_WORKER * (own not in far)
             forecast.feeding += nbytes / self._far.bandwidth if own in far else nbytes * self._copying
         forecast.feeding += requests * self.machines[self.lead].request
-        forecast.feeding += self._latency(len(far)) + self._far.latency if far else 0
+        forecast.feeding += self._latency(len(far)) + self._latency(1) if far else 0
         return forecast
 
 

@@ -103,7 +103,7 @@ def _steadied(name: str, measured: Sequence[float]) -> Sequence[float]:
 class Cluster:
     """Hardware to ask `Trainer.explain` about: `nodes` hosts, each with one worker, and the driver on the first.
 
-    `gbits` is each node's link, `latency` a Ray message's in milliseconds, and `memory` each node's in gigabytes.
+    `gbits` is each node's link, `latency` a short Ray message's in milliseconds, and `memory` each node's in gigabytes.
     `speed` is a core's beside those of this machine.
     """
 

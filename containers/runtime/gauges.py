@@ -15,7 +15,7 @@ from containers.runtime.program import Program
 from parallel import Pool, Site
 
 _PRODUCTS = 100  # that the pace is the median of
-_TRIALS, _PROBE_BYTES = 9, 1 << 20
+_TRIALS, _PROBE_BYTES = 41, 1 << 20
 
 
 def pace() -> float:
