@@ -26,8 +26,16 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
-# Nobody reads a private cluster's metrics, and a worker that is started in advance may never be needed.
-LEAN = {"RAY_enable_metrics_collection": "0", "RAY_event_stats": "0", "RAY_prestart_worker_first_driver": "0"}
+LEAN = {
+    # Nobody reads a private cluster's metrics, and a worker that is started in advance may never be needed.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "3600000",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",  # look for new log files twice a second, and not ten times
+    # Ray would end a worker after a second's pause, and the next call would wait for a new one.
+    "RAY_idle_worker_killing_time_threshold_ms": "600000",
+}
 _ADDRESSES = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS")
 
 

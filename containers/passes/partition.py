@@ -28,6 +28,7 @@ _EXCHANGE = Origin("exchange", stage="exchange")
 BUCKET_BYTES = 512 << 10
 BUCKETS = 8  # at most, since each costs a message
 SMALL_BYTES = 32 << 10  # a copy of this costs less than one more array in a message
+_A_MOMENT = 5_000  # nanoseconds
 
 
 class _Message(NamedTuple):
@@ -76,7 +77,7 @@ class _Rounds:
                     delivery, ready = (value, node.site), max(born[value], 0 if value in states else swap)
                     due = ready + (delivery not in awaited)
                     if not value.size:
-                        due = self._first_mail(self.sites[value], node.site, born[value], due)
+                        due = self._first_mail(value, node.site, born[value], due)
                     sent = posted.setdefault(delivery, due)
                     self.mail[_Message(self.sites[value], node.site, sent)][value] = None
                     turn = max(turn, sent + 1)
@@ -98,9 +99,15 @@ class _Rounds:
                 if unsent[node.site] >= bucket:
                     floors[node.site], unsent[node.site] = turn + 1, 0
 
-    def _first_mail(self, sender: int, receiver: int, earliest: int, latest: int) -> int:
-        """The round for a token, which is not worth a message of its own if another goes that way in time."""
-        return next((n for n in range(earliest, latest) if _Message(sender, receiver, n) in self.mail), latest)
+    def _first_mail(self, token: Value, receiver: int, earliest: int, latest: int) -> int:
+        """The round for a token. It rides on a message that goes that way in time, unless it would hold that up."""
+        sender = self.sites[token]
+        for turn in range(earliest, latest):
+            if values := self.mail.get(_Message(sender, receiver, turn)):
+                urgent, rest = _needed_for(set(values), self.work[sender][turn])
+                if _cost(_needed_for({token}, rest)[0]) <= _cost(urgent) / 10 + _A_MOMENT:
+                    return turn
+        return latest
 
     def _is_far(self, value: Value, reader: Node) -> bool:
         return self.sites.get(value, reader.site) != reader.site
@@ -165,6 +172,10 @@ def _needed_for(needed: set[Value], nodes: list[Node]) -> tuple[list[Node], list
             needed.update(node.operands)
             urgent.append(node)
     return urgent[::-1], rest[::-1]
+
+
+def _cost(nodes: list[Node]) -> float:
+    return sum(node.op.cost(node) for node in nodes)
 
 
 def _bundles(values: list[Value]) -> list[list[Value]]:

@@ -13,6 +13,7 @@ from containers.kernels.machine import VECTOR_BYTES
 from containers.modules.optimizer import Optimizer
 from containers.ops.custom import Custom, CustomLoss
 from containers.ops.normalize import Moments
+from containers.ops.product import Product
 from containers.passes.differentiate import differentiate
 from containers.passes.fragment import find_tails
 from containers.passes.optimize import optimize_forward, optimize_site
@@ -23,6 +24,7 @@ from containers.runtime.schedule import Schedule
 PINNED = "."  # it begins the name of a fan-out that stands for the parts of the trunk on one worker; no path does
 # What operations take of their cost: for arithmetic, and for traffic in a tiny step and in one that outgrows the cache.
 _ARITHMETIC, _WARM, _COLD = 1.17, 0.4, 1.6
+_PRODUCT = 1.05  # in place of the first, since the pace is a product's
 _CACHE_BYTES = 16e6
 _IN_CACHE = 0.45  # of an update's traffic, since it runs while its gradient and weights are still there
 _CALL, _USER_CALL = 620, 40_000  # nanoseconds for a kernel to start, and at least for a user's Python
@@ -218,7 +220,8 @@ def _times(layouts: Layouts, coldness: float) -> dict[Node, float]:
     for node, cost in costs.items():
         values = (*node.operands, *node.outputs)
         traffic = min(cost, traffic_cost(_nbytes(values)))
-        times[node] += _ARITHMETIC * (cost - traffic) + coldness * (traffic + traffic_cost(sum(map(_ragged, values))))
+        times[node] += (_PRODUCT if isinstance(node.op, Product) else _ARITHMETIC) * (cost - traffic)
+        times[node] += coldness * (traffic + traffic_cost(sum(map(_ragged, values))))
     for node in (node for act in acts for node in act.interpreted):
         times[node] += 3 * node.op.cost(node) + _USER_CALL / (1 if node.op.can_fail else 4)
     return times

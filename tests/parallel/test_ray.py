@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import textwrap
+import time
 
 import numpy as np
 import psutil
@@ -73,6 +74,17 @@ def test_workers_keep_the_users_home(ray):
             return np.frombuffer(os.environ["HOME"].encode(), np.uint8), None.__eq__
 
     assert Concat(Home(), axis=0)(np.ones(1), engine=ray).tobytes().decode() == os.environ["HOME"]
+
+
+def test_the_private_cluster_keeps_its_workers_over_a_pause(ray):
+    class Pid(Layer):
+        def compute(self, x, context):
+            time.sleep(0.2 * len(x))  # so that the second child needs a worker of its own
+            return np.full_like(x, os.getpid()), None.__eq__
+
+    pids = Concat(Pid(), Pid())(np.ones((1, 1)), engine=ray).ravel()
+    time.sleep(2)
+    assert all(psutil.pid_exists(int(pid)) for pid in pids)
 
 
 def test_engines_share_the_private_cluster(ray):

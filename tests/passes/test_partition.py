@@ -119,3 +119,10 @@ def duration(parts):
 
 def busiest(parts):
     return max(sum(node.op.cost(node) for node in part.nodes if not node.op.is_barrier) for part in parts)
+
+
+@pytest.mark.parametrize(("loss", "y"), [(nn.CrossEntropyLoss(), np.zeros(64, int)), (nn.MSELoss(), np.zeros((64, 4)))])
+def test_a_tables_owner_hands_out_the_rows_before_it_computes(loss, y):
+    model = nn.Sequential(nn.Embedding(5000, 16), nn.Flatten(), nn.Linear(512, 64), nn.GELU(), nn.Linear(64, 4))
+    owner = parts_of(model, np.zeros((64, 32), int), y, loss=loss)[0]
+    assert not any(isinstance(node.op, Product) for node in owner.nodes[: owner.nodes.index(sends(owner)[0])])
