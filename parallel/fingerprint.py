@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from parallel.marks import mark_of
-from parallel.settings import Setting, reach_of
+from parallel.settings import Setting, is_small, reach_of
 
 # For each setting: the hash of its last mark, and how often that has changed. A value that was set back may meanwhile
 # have gone to the workers with another model.
@@ -15,7 +15,7 @@ class Fingerprint:
     """Of some objects and all that their code can reach, taken when they are shipped.
 
     The search for what they reach is not repeated: what leads it further is a changed setting, a new name or type in
-    a namespace, or a new import.
+    a namespace, a container that has become small, or a new import.
     """
 
     def __init__(self, objects: Sequence[object]) -> None:
@@ -25,6 +25,12 @@ class Fingerprint:
         self._keys = list(map(_note_revision, settings))
         self._marked = [(vars(own.owner), own.name) for own in settings if own.mark]
         self._unmarked = [(vars(own.owner), own.name) for own in settings if not own.mark]
+        self._containers = [
+            (namespace, name)
+            for namespace in self._namespaces
+            for name, value in list(namespace.items())
+            if type(value) in (list, tuple, dict) and name[:2] != "__" and not is_small(value)
+        ]
         self._signs = self._present_signs()
 
     def is_outdated(self) -> bool:
@@ -36,6 +42,7 @@ class Fingerprint:
             mark_of([self._objects, *[namespace.get(name) for namespace, name in self._marked]])[0],
             [mark_of(namespace.get(name))[0] for namespace, name in self._unmarked],
             [list(map(type, namespace.values())) for namespace in self._namespaces],
+            [is_small(namespace.get(name)) for namespace, name in self._containers],
             [name in sys.modules for name in self._imports],
             list(map(_REVISIONS.get, self._keys)),
         )

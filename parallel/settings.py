@@ -123,13 +123,13 @@ def _reached(code: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
             seen.add(module)
             # Small values may also be read in ways that no instruction shows, as by getattr.
             found = {
-                n: own for n, own in vars(module).items() if n in names.attributes or (n[:2] != "__" and _is_small(own))
+                n: own for n, own in vars(module).items() if n in names.attributes or (n[:2] != "__" and is_small(own))
             }
             modules += found.values()
             yield module, found
 
 
-def _is_small(value: Any) -> bool:
+def is_small(value: Any) -> bool:
     kind: type = type(value)
     if kind in (list, tuple, dict) and len(value) <= _FEW:
         members = value.values() if isinstance(value, dict) else value

@@ -56,6 +56,8 @@ def test_a_fingerprint_changes_with_all_that_a_scripts_layer_can_reach(edit):
     [
         "module.LATE = 1",
         "module.WHOLE = 2",
+        "module.LONG = [1]",
+        "module.LONG.clear()",
         "module.Own.extra = 1",
         "del module.GUARDED['lock']",
         "importlib.import_module(module.__name__ + '_late')",
@@ -65,11 +67,12 @@ def test_a_fingerprint_changes_when_a_layer_comes_to_reach_more(own_file, edit):
     own_file.with_stem(f"{own_file.stem}_late").touch()
     own_file.write_text(f"""
 import threading
+LONG = [0] * 1000
 WHOLE, GUARDED, unrelated = object(), {{"lock": threading.Lock()}}, bytes(1)
 class Own:
     def compute(self):
         import {own_file.stem}_late
-        return GUARDED, globals().get("LATE"), globals()["WHOLE"]
+        return GUARDED, globals().get("LATE"), globals()["WHOLE"], globals()["LONG"]
 """)
     fingerprint = Fingerprint([(module := importlib.import_module(own_file.stem)).Own()])
     module.unrelated = bytes(2)
